@@ -1,0 +1,6 @@
+"""Precompute seeded clean/variant lighting pairs into shards, and read them back."""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi and load on first use, which keeps `--help` quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

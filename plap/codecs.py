@@ -1,0 +1,37 @@
+"""The two picture formats that shards hold."""
+
+from typing import Literal
+
+import imagecodecs
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+"""H x W x 3, sRGB."""
+
+ImageFormat = Literal["jpeg", "png"]
+JPEG_QUALITY = 95
+
+
+def format_of(data: bytes) -> ImageFormat:
+    return "jpeg" if data.startswith(b"\xff\xd8") else "png"
+
+
+def decode(data: bytes) -> Pixels:
+    """Decode a stored picture: an RGB or grey JPEG, or an 8-bit RGB or RGBA PNG, whose alpha is dropped."""
+    if format_of(data) == "jpeg":
+        return simplejpeg.decode_jpeg(data, colorspace="RGB", fastdct=False, fastupsample=False)
+    return np.ascontiguousarray(imagecodecs.png_decode(data)[..., :3])
+
+
+def encode(pixels: Pixels, image_format: ImageFormat) -> bytes:
+    if image_format == "jpeg":
+        return encode_jpeg(pixels, JPEG_QUALITY, "444")
+    # Run-length deflate of left differences is several times quicker than libpng's defaults.
+    png = imagecodecs.PNG
+    return bytes(imagecodecs.png_encode(pixels, level=1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB))
+
+
+def encode_jpeg(pixels: Pixels, quality: int, subsampling: str) -> bytes:
+    return simplejpeg.encode_jpeg(pixels, quality, "RGB", colorsubsampling=subsampling, fastdct=False)

@@ -1,0 +1,1 @@
+"""Choosing a recipe for a variant (`levels`, `recipes`) and drawing it (`render`)."""

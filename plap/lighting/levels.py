@@ -1,0 +1,84 @@
+"""Severity levels and conflicts, read from TOML."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from plap.errors import PlapError, require
+from plap.lighting.operations import PARAMETERS
+from plap.records import CLEAN
+
+PAPER_LEVELS = Path(__file__).with_name("levels.toml")
+CAMERA_LEVELS = ("dusk", "night")
+"""Levels that model a sensor instead of composing operations. A levels file leaves them as they are."""
+
+
+class Level(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    max_operations: Annotated[int, msgspec.Meta(ge=1)]
+    operations: dict[str, dict[str, list[float | list[float]]]]
+
+    def ranges(self, operation: str, parameter: str) -> list[list[float]]:
+        given = self.operations[operation][parameter]
+        nested = [bounds for bounds in given if isinstance(bounds, list)]
+        flat = [bound for bound in given if not isinstance(bound, list)]
+        return [*nested, flat] if flat or not nested else nested
+
+
+class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    levels: dict[str, Level]
+    """Mildest first."""
+    conflicts: list[tuple[str, str]] = []
+
+    def conflict(self, first: str, second: str) -> bool:
+        return (first, second) in self.conflicts or (second, first) in self.conflicts
+
+    def resolve(self, severity: str | int | Iterable[str | int] | None) -> list[str]:
+        """Names, mildest first, for names or numbers from 1. None means every level of the file."""
+        if severity is None:
+            return list(self.levels)
+        words = str(severity).split(",") if isinstance(severity, str | int) else severity
+        numbered = {str(number): name for number, name in enumerate(self.levels, 1)}
+        asked = {numbered.get(word, word) for word in (str(word).strip().lower() for word in words)}
+        known = [*self.levels, *CAMERA_LEVELS]
+        choices = ", ".join([*(f"{number} ({name})" for number, name in numbered.items()), *CAMERA_LEVELS])
+        unknown = ", ".join(map(repr, sorted(asked - set(known))))
+        require(asked and not unknown, f"Unknown severity {unknown}. Choose from {choices}.")
+        return [name for name in known if name in asked]
+
+
+def load_levels(path: str | Path | None = None) -> Levels:
+    """The levels in a TOML file, or the paper's."""
+    path = Path(path or PAPER_LEVELS)
+    try:
+        levels = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Levels)
+        _check(levels)
+    except (OSError, ValueError, PlapError) as error:
+        raise PlapError(f"Cannot use the levels in {path}: {error}") from error
+    return levels
+
+
+def _check(levels: Levels) -> None:
+    require(levels.levels, "it defines no level.")
+    named = [name for pair in levels.conflicts for name in pair]
+    named += [name for level in levels.levels.values() for name in level.operations]
+    for name in named:
+        require(name in PARAMETERS, f"{name!r} is not one of {', '.join(PARAMETERS)}.")
+    for name, level in levels.levels.items():
+        require(name not in (CLEAN, *CAMERA_LEVELS), f"the name {name!r} is reserved.")
+        require(
+            re.fullmatch(r"[a-z][a-z0-9_-]*", name), f"name level {name!r} in lower case, without spaces."
+        )
+        require(level.operations, f"level {name} has no operations.")
+        for operation, given in level.operations.items():
+            widest = PARAMETERS[operation]
+            require(given.keys() == widest.keys(), f"{name}.{operation} takes {' and '.join(widest)}.")
+            for parameter, (least, most) in widest.items():
+                for bounds in level.ranges(operation, parameter):
+                    require(
+                        len(bounds) == 2 and least <= bounds[0] <= bounds[1] <= most,
+                        f"{name}.{operation}.{parameter} must be [low, high] within {least} to {most}.",
+                    )

@@ -1,0 +1,114 @@
+"""Choosing a recipe: plain JSON data that holds every parameter needed to draw a variant."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from plap.lighting.levels import Levels
+from plap.lighting.operations import PARAMETERS
+from plap.seeding import Draws
+
+Operation = dict[str, Any]
+Recipe = dict[str, list[Operation]]
+
+DUSK_LAMPS = {  # linear RGB gains left after a camera's white balance; ours
+    "neutral": (1.0, 1.0, 1.0),
+    "twilight": (0.6, 0.85, 1.35),
+    "sodium": (1.5, 0.8, 0.2),
+    "warm_led": (1.25, 0.95, 0.6),
+    "cool_led": (0.8, 1.05, 1.2),
+}
+
+
+def sample_recipe(levels: Levels, severity: str, seed: int, sample_id: str, index: int = 0) -> Recipe:
+    """The recipe of one variant. It depends on these arguments and nothing else."""
+    draws = Draws(seed, sample_id, severity, index)
+    if severity in _CAMERAS:
+        operations = [{"name": severity, **_CAMERAS[severity](draws)}]
+    else:
+        operations = _compose(levels, severity, draws)
+    return {"operations": [{key: _rounded(value) for key, value in op.items()} for op in operations]}
+
+
+def _rounded(value: Any) -> Any:
+    # Six digits read well, and hide the last bits in which maths libraries differ.
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def _compose(levels: Levels, severity: str, draws: Draws) -> list[Operation]:
+    level = levels.levels[severity]
+    pool = [name for name in PARAMETERS if name in level.operations]
+    wanted = 1 + draws.below(level.max_operations)
+    chosen: list[str] = []
+    while pool and len(chosen) < wanted:
+        chosen.append(draws.choice(pool))
+        pool = [name for name in pool if name != chosen[-1] and not levels.conflict(name, chosen[-1])]
+    return [
+        {
+            "name": name,
+            **{key: draws.uniform(*draws.choice(level.ranges(name, key))) for key in PARAMETERS[name]},
+            **_placement(name, draws),
+        }
+        for name in PARAMETERS
+        if name in chosen
+    ]
+
+
+def _placement(name: str, draws: Draws) -> dict[str, float]:
+    """The parameters that say where an operation falls, not how hard. They are the same at every level."""
+    match name:
+        case "color_cast":
+            return {"hue": draws.uniform(0, 360)}
+        case "vignette":
+            return {"x": draws.uniform(0.4, 0.6), "y": draws.uniform(0.4, 0.6)}
+        case "shadow":
+            return {"angle": draws.uniform(0, 360), "offset": draws.uniform(-0.2, 0.2)}
+        case "flare":
+            along, inset = draws.uniform(), draws.uniform(0, 0.1)
+            x, y = draws.choice([(along, inset), (along, 1 - inset), (inset, along), (1 - inset, along)])
+            return {"x": x, "y": y}
+        case "grain":
+            return {"seed": draws.bits()}
+    return {}
+
+
+def _sensor(draws: Draws, ratio: float) -> Operation:
+    """The constants of Chen et al., "Instance Segmentation in the Dark", for 1 / `ratio` of the light."""
+    shot_gain = draws.log_uniform(3.5, 14)
+    return {
+        "red_gain": draws.uniform(1.9, 2.4),
+        "blue_gain": draws.uniform(1.5, 1.9),
+        "ratio": ratio,
+        "shot_gain": shot_gain,
+        "read_sigma": math.exp(0.6771 * math.log(shot_gain) + 1.5122),
+        "camera_gain": ratio ** draws.uniform(),
+        "seed": draws.bits(),
+    }
+
+
+def _night(draws: Draws) -> Operation:
+    return _sensor(draws, draws.log_uniform(10, 100))
+
+
+def _dusk(draws: Draws) -> Operation:
+    cast = draws.uniform(0.3, 1)
+    lamp = draws.choice(list(DUSK_LAMPS))
+    return {
+        **_sensor(draws, 2 ** draws.uniform(1.5, 6)),
+        "lamp": lamp,
+        "cast": [_rounded(1 + cast * (gain - 1)) for gain in DUSK_LAMPS[lamp]],
+        "pool_x": draws.uniform(),
+        "pool_y": draws.uniform(),
+        "pool_radius": draws.uniform(0.2, 0.6),
+        "ambient": draws.uniform(0.25, 1),
+        "glare": draws.choice([0.0, 0.0, draws.uniform(0.3, 2)]),
+        "glare_x": draws.uniform(),
+        "glare_y": draws.uniform(0, 0.6),
+        "glare_radius": draws.uniform(0.02, 0.08),
+        "demosaic": draws.uniform(),
+        "denoise": draws.choice([0.0, draws.uniform()]),
+        "jpeg_quality": 60 + draws.below(41),
+    }
+
+
+_CAMERAS: dict[str, Callable[[Draws], Operation]] = {"dusk": _dusk, "night": _night}

@@ -1,0 +1,115 @@
+"""The options that every producer of shards shares, and the steps from a source to finished sets."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+from plap.errors import require, require_choice
+from plap.progress import Progress, silent
+from plap.shards.manifest import Layout
+from plap.shards.reader import ShardSet
+from plap.shards.tasks import MakeSample
+from plap.shards.writer import Job, Writer
+from plap.sources.base import Dropped, Item, Source
+from plap.records import Sample
+from plap.splitting import split_source
+from plap.workers import Workers
+
+
+class OutputOptions(TypedDict, total=False):
+    out: str | Path | None
+    format: Layout
+    shard_size: int | None
+    limit: int | None
+    val_fraction: float | None
+    group_by: str | None
+    skip_bad: bool
+    overwrite: bool
+    workers: int | None
+    scheduler: str | None
+    progress: Progress
+
+
+def as_loaded(item: Item, dropped: Dropped) -> Sample:
+    return item.load(dropped)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    out: str | Path | None = None
+    """A folder or URL; by default `shards/DATASET-SPLIT`. With `val_fraction` it gets `train` and `val`."""
+    format: Layout = "parquet"
+    shard_size: int | None = None
+    """Samples in a shard; by default 64, or fewer for large images."""
+    limit: int | None = None
+    val_fraction: float | None = None
+    group_by: str | None = None
+    """A regular expression: ids for which it matches the same text stay on one side of the split."""
+    skip_bad: bool = False
+    overwrite: bool = False
+    workers: int | None = None
+    scheduler: str | None = None
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        require_choice("--format", self.format, ("parquet", "coco"))
+        for option, value in (("--shard-size", self.shard_size), ("--limit", self.limit)):
+            require(value is None or value >= 1, f"{option} must be at least 1.")
+        require(
+            self.val_fraction is None or 0 < self.val_fraction < 1, "--val-fraction must lie between 0 and 1."
+        )
+        require(self.val_fraction or not self.group_by, "--group-by needs --val-fraction.")
+
+    def start_workers(self) -> Workers:
+        return Workers(self.workers, self.scheduler)
+
+    def write(
+        self,
+        source: Source,
+        workers: Workers,
+        *,
+        make: MakeSample = as_loaded,
+        settings: dict[str, Any],
+        severities: list[str],
+        most_pictures: int,
+    ) -> dict[str, ShardSet]:
+        """Write the source as one set, or as two with `val_fraction`. Returns them by split."""
+        source = replace(source, items=sorted(source.items, key=lambda item: item.id)[: self.limit])
+        parts = (
+            split_source(source, self.val_fraction, self.group_by)
+            if self.val_fraction and source.items
+            else [source]
+        )
+        settings = {
+            **settings,
+            **source.options,
+            "val_fraction": self.val_fraction,
+            "group_by": self.group_by,
+        }
+        # Both are planned before either is written, so that a refusal comes first.
+        writers = {
+            part.split: Writer(
+                Job(
+                    source=part,
+                    out=self._location(part),
+                    make=make,
+                    settings=settings,
+                    severities=severities,
+                    most_pictures=most_pictures,
+                    layout=self.format,
+                    shard_size=self.shard_size,
+                    skip_bad=self.skip_bad,
+                    overwrite=self.overwrite,
+                ),
+                workers,
+                self.progress,
+            )
+            for part in parts
+        }
+        return {split: writer.run() for split, writer in writers.items()}
+
+    def _location(self, source: Source) -> str:
+        if self.out is None:
+            return "shards/" + re.sub(r"[^\w.-]", "_", f"{source.dataset}-{source.split}")
+        return f"{str(self.out).rstrip('/')}/{source.split}" if self.val_fraction else str(self.out)

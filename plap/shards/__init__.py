@@ -1,0 +1,1 @@
+"""The shard set: its format (docs/shard-format.md), its one writer and its one reader."""

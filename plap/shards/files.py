@@ -1,0 +1,56 @@
+"""One shard's files, whichever the layout."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from plap.errors import DamagedShards
+from plap.shards.coco_json import CocoJsonShard
+from plap.shards.manifest import Layout, Shard
+from plap.shards.parquet import ParquetShard
+from plap.shards.storage import Folder
+
+OpenShard = ParquetShard | CocoJsonShard
+
+
+def open_shard(folder: Folder, layout: Layout, name: str) -> OpenShard:
+    return ParquetShard(folder, name) if layout == "parquet" else CocoJsonShard(folder, name)
+
+
+def measure(folder: Folder, name: str) -> tuple[int, str]:
+    """A file's size and SHA-256."""
+    size, digest = 0, hashlib.sha256()
+    for chunk in folder.chunks(name):
+        size += len(chunk)
+        digest.update(chunk)
+    return size, digest.hexdigest()
+
+
+def check_hash(folder: Folder, name: str, sha256: str) -> None:
+    with reporting_damage(folder, name):
+        if measure(folder, name)[1] != sha256:
+            raise ValueError("its SHA-256 is not the recorded one")
+
+
+def check_shard(folder: Folder, layout: Layout, shard: Shard) -> None:
+    """Hash every byte of a shard, raising `DamagedShards` at the first file that differs."""
+    check_hash(folder, shard.path, shard.sha256)
+    if layout == "coco":
+        for name, sha256 in CocoJsonShard(folder, shard.path).picture_hashes().items():
+            check_hash(folder, name, sha256)
+
+
+@contextmanager
+def reporting_damage(folder: Folder, name: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as error:
+        cause = f"{error.filename or 'it'} is missing" if isinstance(error, FileNotFoundError) else error
+        raise DamagedShards(
+            f"{folder}/{name} is damaged: {cause}. Copy it again, or run the command that wrote the set, "
+            "which rewrites only what is damaged."
+        ) from error

@@ -1,0 +1,92 @@
+"""What an output folder already holds, and whether this run may carry on with it."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from plap.errors import PlapError, bullets, require
+from plap.shards.manifest import MANIFEST, Manifest, read_manifest
+from plap.shards.storage import WORK, Folder
+from plap.shards.tasks import Receipt
+
+_PLAN = f"{WORK}/plan.json"
+_SHARD = re.compile(r"shard-\d{5,}-of-\d{5,}(\.parquet|\.json)?")
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+
+
+class Journal:
+    """An unfinished set keeps its settings and a receipt for each complete shard under `.unfinished`."""
+
+    def __init__(self, folder: Folder, settings: dict[str, Any], overwrite: bool) -> None:
+        self.folder = folder
+        self.settings = msgspec.json.decode(msgspec.json.encode(settings))
+        self.overwrite = overwrite
+
+    def check(self) -> Manifest | None:
+        """Refuse, without writing, a folder that is not this run's. Returns its manifest if it is finished."""
+        require(
+            not self.folder.fs.isfile(self.folder.root), f"{self.folder} is a file. Choose another --out."
+        )
+        names = self.folder.sizes().keys() - _LITTER
+        ours = MANIFEST in names or WORK in names
+        foreign = [name for name in names - {MANIFEST, WORK} if not (ours and _SHARD.fullmatch(name))]
+        if foreign and (self.overwrite or MANIFEST not in names):
+            raise PlapError(
+                f"{self.folder} holds other files. Choose a new or empty --out.{bullets(sorted(foreign))}"
+            )
+        manifest = read_manifest(self.folder) if MANIFEST in names else None
+        if self.overwrite:
+            return None
+        if earlier := manifest.settings if manifest else self._planned():
+            self._refuse_changes(earlier)
+        return manifest
+
+    def begin(self) -> None:
+        if self.overwrite:
+            # In this order, so that a kill part-way leaves nothing that looks finished or resumable.
+            journal = [f"{WORK}/{name}" for name in self.folder.sizes(WORK) if name.endswith(".json")]
+            for name in [MANIFEST, *sorted(journal, reverse=True)]:
+                self.folder.remove(name)
+        if self._planned() is None:
+            for name in filter(_SHARD.fullmatch, self.folder.sizes()):
+                self.folder.remove(name)
+            with suppress(FileExistsError):
+                self.folder.claim(_PLAN, msgspec.json.encode(self.settings))
+        self._refuse_changes(self._planned() or {})
+
+    def record(self, receipt: Receipt) -> None:
+        self.folder.write(f"{WORK}/{receipt.shard.path}.receipt.json", msgspec.json.encode(receipt))
+
+    def receipts(self) -> dict[str, Receipt]:
+        receipts = []
+        for name in self.folder.sizes(WORK):
+            if name.endswith(".receipt.json"):
+                with suppress(msgspec.DecodeError):  # emptied by a power cut; its shard is made again
+                    receipts.append(msgspec.json.decode(self.folder.read(f"{WORK}/{name}"), type=Receipt))
+        return {receipt.shard.path: receipt for receipt in receipts}
+
+    def _planned(self) -> dict[str, Any] | None:
+        try:
+            return msgspec.json.decode(self.folder.read(_PLAN))
+        except FileNotFoundError:
+            return None
+
+    def _refuse_changes(self, earlier: dict[str, Any]) -> None:
+        changes = describe_changes(earlier, self.settings)
+        require(
+            not changes,
+            f"{self.folder} was begun with other settings or inputs:{bullets(changes)}\n"
+            "Choose another --out, or pass --overwrite to start again.",
+        )
+
+
+def describe_changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    changes = []
+    for name in dict.fromkeys([*earlier, *now]):
+        before, after = earlier.get(name), now.get(name)
+        if before != after:
+            brief = len(f"{before}{after}") < 120
+            changes.append(f"{name}: was {before}, now {after}" if brief else f"{name}: changed")
+    return changes

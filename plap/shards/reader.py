@@ -1,0 +1,92 @@
+"""Reading a shard set of either layout."""
+
+import hashlib
+import operator
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, overload
+
+from plap.records import Sample
+from plap.shards.files import OpenShard, check_hash, open_shard, reporting_damage
+from plap.shards.manifest import read_manifest
+from plap.shards.rows import RowKey, from_row
+from plap.shards.storage import Folder
+
+_MOST_OPEN = 32  # keeps file handles and memory flat however many shards there are
+
+
+class ShardSet:
+    """A sequence of `Sample`s. Every sample is checked against its checksum as it is read."""
+
+    def __init__(self, location: str | Path) -> None:
+        self.folder = Folder(location)
+        self.manifest = read_manifest(self.folder)
+        sizes = self.folder.sizes()
+        for shard in self.manifest.shards:
+            with reporting_damage(self.folder, shard.path):
+                if shard.path not in sizes:
+                    raise FileNotFoundError
+                if sizes[shard.path] != shard.size:
+                    raise ValueError(f"it has {sizes[shard.path]:,} bytes, not {shard.size:,}")
+        self._starts = [0, *accumulate(shard.samples for shard in self.manifest.shards)]
+        self._open: dict[tuple[int, int], OpenShard] = {}
+
+    def __repr__(self) -> str:
+        return f"<ShardSet {self.folder}: {len(self)} samples>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_open": {}}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Sample]: ...
+    def __getitem__(self, index: int | slice) -> Sample | list[Sample]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"{self.folder} has {len(self)} samples, so none at index {index}")
+        position = index % len(self)
+        number = bisect_right(self._starts, position) - 1
+        with reporting_damage(self.folder, self.manifest.shards[number].path):
+            return from_row(self._shard(number).row(position - self._starts[number]))
+
+    def __iter__(self) -> Iterator[Sample]:
+        for number, shard in enumerate(self.manifest.shards):
+            check_hash(self.folder, shard.path, shard.sha256)
+            for position in range(self._starts[number], self._starts[number + 1]):
+                yield self[position]
+
+    def index(self) -> list[RowKey]:
+        """Each sample's id, image hash and number of objects, without reading a picture."""
+        keys = []
+        for number, shard in enumerate(self.manifest.shards):
+            with reporting_damage(self.folder, shard.path):
+                keys += self._shard(number).keys()
+        return keys
+
+    @property
+    def identity(self) -> str:
+        """Equal for two sets exactly when they hold the same bytes."""
+        return hashlib.sha256("".join(shard.sha256 for shard in self.manifest.shards).encode()).hexdigest()
+
+    def _shard(self, number: int) -> OpenShard:
+        key = os.getpid(), number  # a forked worker must not share its parent's file positions
+        shard = self._open.pop(key, None) or open_shard(
+            self.folder, self.manifest.layout, self.manifest.shards[number].path
+        )
+        self._open[key] = shard
+        if len(self._open) > _MOST_OPEN:
+            del self._open[next(iter(self._open))]
+        return shard
+
+
+def open_shards(location: str | Path) -> ShardSet:
+    """Open a finished shard set in a folder, or at a URL such as `s3://bucket/set`."""
+    return ShardSet(location)

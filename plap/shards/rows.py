@@ -1,0 +1,101 @@
+"""A sample as plain data: the row that both layouts store."""
+
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+import xxhash
+
+from plap.masks import Rle
+from plap.records import Instance, Picture, Sample, Variant
+
+Row = dict[str, Any]
+
+
+class RowKey(NamedTuple):
+    """What can be learnt of a row without reading its pictures."""
+
+    id: str
+    image_sha256: str
+    objects: int
+    input_digest: str
+
+
+def to_row(sample: Sample, input_digest: str) -> Row:
+    row = {
+        "id": sample.id,
+        "width": sample.width,
+        "height": sample.height,
+        "image": _picture(sample.image, "clean"),
+        "instances": [
+            {
+                "category": instance.category,
+                "is_crowd": instance.is_crowd,
+                "segmentation": instance.rle.to_coco(),
+                "area": instance.rle.area,
+                "bbox": instance.rle.box,
+            }
+            for instance in sample.instances
+        ],
+        "ignore": sample.ignore and sample.ignore.to_coco(),
+        "variants": [
+            {
+                "severity": variant.severity,
+                "index": variant.index,
+                "image": _picture(variant.image, f"{variant.severity}-{variant.index}"),
+                "lighting": json.dumps(variant.lighting),
+            }
+            for variant in sample.variants
+        ],
+        "metadata": json.dumps(sample.metadata),
+        "objects": len(sample.objects),
+        "image_sha256": hashlib.sha256(sample.image.data).hexdigest(),
+        "input_digest": input_digest,
+    }
+    return row | {"checksum": _checksum(row)}
+
+
+def from_row(row: Row) -> Sample:
+    if row["checksum"] != _checksum(row):
+        raise ValueError("a row does not match its checksum")
+    return Sample(
+        id=row["id"],
+        image=Picture(row["image"]["bytes"]),
+        width=row["width"],
+        height=row["height"],
+        instances=tuple(
+            Instance(instance["category"], Rle.from_coco(instance["segmentation"]), instance["is_crowd"])
+            for instance in row["instances"]
+        ),
+        variants=tuple(
+            Variant(
+                variant["severity"],
+                Picture(variant["image"]["bytes"]),
+                json.loads(variant["lighting"]),
+                variant["index"],
+            )
+            for variant in row["variants"]
+        ),
+        ignore=row["ignore"] and Rle.from_coco(row["ignore"]),
+        metadata=json.loads(row["metadata"]),
+    )
+
+
+def _picture(picture: Picture, name: str) -> Row:
+    return {"bytes": picture.data, "path": f"{name}.{'jpg' if picture.format == 'jpeg' else 'png'}"}
+
+
+def _checksum(row: Row) -> str:
+    """Covers all that a `Sample` holds, so that one row can be trusted without hashing its whole shard."""
+    labels = [
+        [row["id"], row["width"], row["height"], row["ignore"], row["metadata"]],
+        [
+            [instance["category"], instance["is_crowd"], instance["segmentation"]]
+            for instance in row["instances"]
+        ],
+        [[variant["severity"], variant["index"], variant["lighting"]] for variant in row["variants"]],
+    ]
+    digest = xxhash.xxh3_64(json.dumps(labels, sort_keys=True).encode())
+    for holder in (row, *row["variants"]):
+        digest.update(holder["image"]["bytes"])
+    return digest.hexdigest()

@@ -1,0 +1,113 @@
+"""What a worker does: make one shard from its items, or check one made earlier."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import xxhash
+
+from plap.errors import BadInput, DamagedShards, PlapError, bullets
+from plap.records import Category, Sample
+from plap.shards.coco_json import write_coco_json
+from plap.shards.files import check_shard, measure, open_shard
+from plap.shards.manifest import Counts, Layout, Shard, Skipped
+from plap.shards.parquet import write_parquet
+from plap.shards.rows import Row, to_row
+from plap.shards.storage import Folder
+from plap.sources.base import Dropped, Item
+
+MakeSample = Callable[[Item, Dropped], Sample]
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    shard: Shard
+    counts: Counts
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardTask:
+    folder: Folder
+    layout: Layout
+    name: str
+    items: Sequence[Item]
+    make: MakeSample
+    skip_bad: bool
+    first_image_id: int
+    categories: list[Category]
+    credit: dict[str, Any]
+
+
+def write_shard(task: ShardTask) -> Receipt:
+    counts = Counts()
+    digests = []
+
+    def rows() -> Iterator[Row]:
+        for item in task.items:
+            digests.append(item.digest())
+            dropped: Dropped = Counter()
+            try:
+                sample = task.make(item, dropped)
+            except BadInput as problem:
+                if not task.skip_bad:
+                    raise unusable([problem]) from problem
+                counts.skipped.append(Skipped(item.id, problem.reason))
+                continue
+            counts.add(Counts.of(sample))
+            counts.add(Counts(dropped=dropped))
+            yield to_row(sample, digests[-1])
+
+    if task.layout == "parquet":
+        write_parquet(task.folder, task.name, rows())
+    else:
+        counts.size = write_coco_json(
+            task.folder,
+            task.name,
+            rows(),
+            first_image_id=task.first_image_id,
+            categories=task.categories,
+            credit=task.credit,
+        )
+    size, sha256 = measure(task.folder, task.name)
+    counts.size += size
+    return Receipt(Shard(task.name, counts.samples, size, sha256, _combine(digests)), counts)
+
+
+def recheck_shard(work: tuple[ShardTask, Shard]) -> tuple[str, bool]:
+    """The shard's name and whether it is intact. Raises if what it was made from has changed."""
+    task, shard = work
+    try:
+        check_shard(task.folder, task.layout, shard)
+    except DamagedShards:
+        return shard.path, False
+    digests = {item.id: item.digest() for item in task.items}
+    if _combine(list(digests.values())) != shard.inputs:
+        stored = {key.id: key.input_digest for key in open_shard(task.folder, task.layout, shard.path).keys()}  # noqa: SIM118
+        changed = [name for name, digest in stored.items() if digests.get(name) != digest]
+        raise PlapError(
+            f"These images or their labels have changed since {task.folder} was written:"
+            f"{bullets(changed or sorted(digests.keys() - stored.keys()))}\n"
+            "Choose another --out, or pass --overwrite to start again."
+        )
+    return shard.path, True
+
+
+def sampled_size(work: tuple[MakeSample, Item]) -> int:
+    make, item = work
+    try:
+        sample = make(item, Counter())
+    except BadInput:
+        return 0
+    return len(sample.image.data) + sum(len(variant.image.data) for variant in sample.variants)
+
+
+def unusable(problems: list[BadInput]) -> PlapError:
+    images = "1 image" if len(problems) == 1 else f"{len(problems):,} images"
+    return PlapError(
+        f"{images} cannot be used:{bullets(problems)}\nFix them, or pass --skip-bad to leave them out."
+    )
+
+
+def _combine(digests: list[str]) -> str:
+    return xxhash.xxh3_128_hexdigest("".join(digests).encode())

@@ -1,0 +1,108 @@
+"""What every source hands to the shard writer."""
+
+import os
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from plap.records import Category, Sample
+
+Dropped = Counter[str]
+"""Labels left out, counted by reason."""
+
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .tif .tiff .webp .bmp .avif .gif .ppm .pgm .jp2 .heic .heif".split()
+)
+
+
+@dataclass(frozen=True)
+class Item(ABC):
+    """One source image, not yet read. It travels to a worker, so it carries its own labels."""
+
+    id: str
+    files: tuple[Path, ...]
+    """Every file that `load` reads, the image first."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise `BadInput` for whatever can be known without decoding a picture."""
+
+    @abstractmethod
+    def load(self, dropped: Dropped) -> Sample: ...
+
+    @property
+    def scene(self) -> str:
+        """Items of one scene stay on one side of a split."""
+        # Roboflow names each augmented copy NAME.rf.HASH; a repeated listing is NAME#ID.
+        return re.sub(r"\.rf\.[0-9a-zA-Z]+.*|#[^#/]*$", "", self.id)
+
+    def labels(self) -> bytes:
+        """Whatever shapes the sample and is not in `files`."""
+        return b""
+
+    def digest(self) -> str:
+        """Changes when an input does, wherever the files lie and whenever they were copied."""
+        digest = xxhash.xxh3_64(self.id.encode() + b"\0" + self.labels())
+        for path in self.files:
+            with suppress(OSError):
+                digest.update(path.read_bytes())
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    dataset: str
+    split: str
+    items: Sequence[Item]
+    categories: list[Category] = field(default_factory=list)
+    dropped: Dropped = field(default_factory=Counter)
+    """What was left out while listing."""
+    credit: dict[str, Any] = field(default_factory=dict)
+    """The source's own `info` and `licenses`."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The choices that shaped how it was read."""
+
+
+def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder under `root` with its file names, leaving out hidden files and shard sets."""
+    seen = set()
+    for name, folders, files in os.walk(root, followlinks=True):
+        folder = Path(name)
+        ours = ".unfinished" in folders or (
+            "manifest.json" in files and any(f[:6] == "shard-" for f in files)
+        )
+        if ours or folder.resolve() in seen:
+            folders.clear()
+            continue
+        seen.add(folder.resolve())
+        deeper = depth is None or len(folder.relative_to(root).parts) < depth
+        folders[:] = sorted(f for f in folders if deeper and not f.startswith((".", "__MACOSX")))
+        yield folder, sorted(file for file in files if not file.startswith("."))
+
+
+def find_images(root: Path, depth: int | None = None) -> dict[str, Path]:
+    """The image files under a folder, by id."""
+    paths = [folder / name for folder, names in walk(root, depth) for name in names]
+    paths = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
+    return dict(zip(ids_for([path.relative_to(root).as_posix() for path in paths]), paths, strict=True))
+
+
+def ids_for(names: list[str]) -> list[str]:
+    """File names without their suffix, except where only the suffix tells two apart."""
+    names = [tidy_name(name) for name in names]
+    stems = [name.rpartition(".")[0] or name for name in names]
+    uses = Counter(stems)
+    return [stem if uses[stem] == 1 else name for stem, name in zip(stems, names, strict=True)]
+
+
+def tidy_name(name: str) -> str:
+    """One spelling for an accented name: macOS writes its letters decomposed, other systems composed."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))

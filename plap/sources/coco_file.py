@@ -1,0 +1,96 @@
+"""A COCO annotation file, with the liberties that labelling tools take."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from plap.errors import bullets, require
+from plap.records import Category
+from plap.text_files import read_json
+
+Id = int | float | str
+
+
+def key(value: Id | None) -> str:
+    """One spelling for an id, which a file may give as 7, 7.0 or "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+class CocoImage(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+    license: Any = None
+    flickr_url: str | None = None
+
+
+class CocoAnnotation(msgspec.Struct, gc=False):
+    """The bulky fields stay unparsed until a worker needs them."""
+
+    image_id: Id
+    category_id: Id | None = None
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
+    bbox: msgspec.Raw = msgspec.Raw(b"null")
+    iscrowd: bool | None = None
+    attributes: msgspec.Raw = msgspec.Raw(b"null")
+    score: float | None = None
+
+    @property
+    def has_mask(self) -> bool:
+        return len(self.segmentation) > 32 or any(byte in b"0123456789" for byte in bytes(self.segmentation))
+
+
+class CocoCategory(msgspec.Struct):
+    id: Id
+    name: str | int
+
+
+class CocoFile(msgspec.Struct):
+    images: list[CocoImage]
+    annotations: list[CocoAnnotation]
+    categories: list[CocoCategory] = []
+    info: Any = None
+    licenses: Any = None
+
+    @property
+    def from_cvat(self) -> bool:
+        """CVAT writes a blank licence, and an `occluded` attribute on every shape."""
+        return self.licenses == [{"name": "", "id": 0, "url": ""}] or any(
+            b'"occluded"' in bytes(annotation.attributes) for annotation in self.annotations[:100]
+        )
+
+    def annotations_by_image(self) -> dict[str, list[CocoAnnotation]]:
+        grouped = defaultdict(list)
+        for annotation in self.annotations:
+            grouped[key(annotation.image_id)].append(annotation)
+        return grouped
+
+    def merged_categories(self) -> list[Category]:
+        """One category for each name. The file's ids are kept where they are distinct and count from 1."""
+        ids = defaultdict(list)
+        for category in self.categories:
+            ids[str(category.name)].append(key(category.id))
+        keep = all(len(own) == 1 and own[0].isdecimal() and own[0][0] != "0" for own in ids.values())
+        return [
+            Category(int(own[0]) if keep else number, name, tuple(own))
+            for number, (name, own) in enumerate(ids.items(), 1)
+        ]
+
+
+def read_coco_file(path: Path) -> CocoFile:
+    coco: CocoFile = read_json(path, "a COCO annotation file", CocoFile)
+    named = {(key(category.id), category.name) for category in coco.categories}
+    for kind, ids in (
+        ("image", [key(image.id) for image in coco.images]),
+        ("category", [i for i, _ in named]),
+    ):
+        repeated = sorted(value for value, uses in Counter(ids).items() if uses > 1)
+        require(
+            not repeated,
+            f"{path} gives one id to more than one {kind}, so its annotations are ambiguous. "
+            f"Renumber the files before merging them. The ids:{bullets(repeated)}",
+        )
+    return coco

@@ -1,0 +1,125 @@
+"""Finding the annotation file and the images in the layouts of COCO, CVAT, Roboflow, Label Studio and labelme."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from plap.errors import PlapError, bullets, require
+from plap.sources.base import tidy_name, walk
+from plap.text_files import read_text
+
+_BY_NAME = re.compile(r"instances_.*|_annotations\.coco\.json")
+_OTHER_TASKS = re.compile(r"(captions|person_keypoints|image_info|stuff|panoptic|labels)_.*")
+_IMAGE_FOLDERS = ("images", "JPEGImages", "data", "img", "imgs")
+
+
+def find_annotation_files(root: Path) -> list[Path]:
+    paths = [
+        folder / name for folder, names in walk(root, 2) for name in names if name.lower().endswith(".json")
+    ]
+    return [path for path in paths if _holds_instances(path)]
+
+
+def _holds_instances(path: Path) -> bool:
+    if _BY_NAME.fullmatch(path.name):
+        return True
+    if not _OTHER_TASKS.fullmatch(path.name):
+        with suppress(PlapError):
+            text = read_text(path)
+            return '"annotations"' in text and '"images"' in text
+    return False
+
+
+def locate_images(
+    file_names: list[str], root: Path, annotations: Path, images: Path | None = None
+) -> list[tuple[Path, str]]:
+    """For each `file_name`, the file it means and its name within the image folder.
+
+    Names written with the same folder are looked for in one real folder, the one that holds most of them:
+    a missing file is then reported, never replaced by a namesake from another split or a folder of previews.
+    """
+    bases = [images] if images else _likely_folders(root, annotations)
+    by_folder: dict[str, dict[int, str]] = defaultdict(dict)
+    for position, file_name in enumerate(file_names):
+        folder, _, name = file_name.replace("\\", "/").rpartition("/")
+        by_folder[folder][position] = name
+
+    listing = cache(_Listing)
+    located = {}
+    claimed: dict[str, str] = {}
+    for written, names in by_folder.items():
+        parts = [part for part in written.split("/") if part not in ("", ".", "..") and ":" not in part]
+        places = {}
+        for start in range(len(parts) + 1):
+            for base in bases:
+                folder = base
+                for part in parts[start:]:
+                    folder /= listing(folder).find(part) or part
+                places[folder] = start
+        # Most files first, then the longest match of the written path.
+        ranks = {place: (listing(place).count(names.values()), -start) for place, start in places.items()}
+        best = max(ranks, key=ranks.__getitem__)
+        tied = {place.resolve() for place, rank in ranks.items() if rank == ranks[best] and rank[0]}
+        require(
+            len(tied) < 2,
+            f"Several folders hold these images. Choose one with --images:{bullets(sorted(tied))}",
+        )
+
+        inner = min((best.relative_to(base).parts for base in bases if best.is_relative_to(base)), key=len)
+        prefix = "".join(f"{part}/" for part in inner)
+        for position, name in names.items():
+            name = listing(best).find(name) or name
+            located[position] = best / name, prefix + name
+            other = claimed.setdefault(f"{best}/{name}", written)
+            require(
+                other == written or not listing(best).find(name),
+                f"{annotations} lists {name} under both {other!r} and {written!r}, but only {best / name} "
+                "exists. Restore the folders, so that each image has its own file.",
+            )
+    if located and not any(path.exists() for path, _ in located.values()):
+        raise _no_images(file_names[0], located[0][0].name, root, bases)
+    return [located[position] for position in range(len(file_names))]
+
+
+def _likely_folders(root: Path, annotations: Path) -> list[Path]:
+    subset = annotations.stem.removeprefix("instances_")
+    in_own_folder = annotations.parent.name.lower() == "annotations"
+    homes = dict.fromkeys([annotations.parent.parent if in_own_folder else annotations.parent, root])
+    folders = [home / inner for home in homes for inner in (*_IMAGE_FOLDERS, "")]
+    return [path for folder in folders for path in (folder / subset, folder) if path.is_dir()]
+
+
+class _Listing:
+    """A folder's names, found however Windows, macOS or a URL spelled them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.names = set(os.listdir(folder)) if folder.is_dir() else set()  # noqa: PTH208 (no Path for each)
+        self.spellings: dict[str, list[str]] = defaultdict(list)
+
+    def find(self, name: str) -> str | None:
+        if name in self.names:
+            return name
+        if not self.spellings:
+            for own in self.names:
+                self.spellings[tidy_name(own).casefold()].append(own)
+        for spelling in (name, unquote(name)):
+            if len(found := self.spellings.get(tidy_name(spelling).casefold(), [])) == 1:
+                return found[0]
+        return None
+
+    def count(self, names: Iterable[str]) -> int:
+        return sum(self.find(name) is not None for name in names) if self.names else 0
+
+
+def _no_images(file_name: str, name: str, root: Path, bases: list[Path]) -> PlapError:
+    elsewhere = [folder for folder, names in walk(root) if name in names]
+    hint = f"\nThese folders hold a file of that name:{bullets(elsewhere)}" if elsewhere else ""
+    return PlapError(
+        f"None of the images was found, {file_name} for one. Looked in:{bullets(bases)}{hint}\n"
+        "Name their folder with --images, or export again with the images included."
+    )

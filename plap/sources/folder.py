@@ -1,0 +1,31 @@
+"""Images without labels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from plap.images import read_header, read_photo
+from plap.records import Sample
+from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
+
+
+@dataclass(frozen=True)
+class FolderItem(Item):
+    file_name: str
+
+    def check(self) -> None:
+        read_header(self.files[0])
+
+    def load(self, dropped: Dropped) -> Sample:
+        photo = read_photo(self.files[0])
+        width, height = photo.header.width, photo.header.height
+        return Sample(
+            id=self.id, image=photo, width=width, height=height, metadata={"file_name": self.file_name}
+        )
+
+
+def open_folder(root: Path, split: str | None = None) -> Source:
+    items = [
+        FolderItem(sample_id, (path,), tidy_name(path.relative_to(root).as_posix()))
+        for sample_id, path in find_images(root).items()
+    ]
+    return Source(dataset="folder", split=split or "train", items=items)
