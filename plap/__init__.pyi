@@ -11,3 +11,7 @@ from .records import Sample as Sample
 from .records import Variant as Variant
 from .shards.reader import ShardSet as ShardSet
 from .shards.reader import open_shards as open_shards
+from .contact_sheet import preview as preview
+from .pairs import ingest_pairs as ingest_pairs
+from .shards.reader import inspect as inspect
+from .verification import verify as verify

@@ -58,6 +58,12 @@ class Variant:
     index: int = 0
     """Counts the sample's variants of this severity, from 0."""
 
+    @property
+    def operations(self) -> list[str]:
+        """The names in its recipe; none for a render or a photograph."""
+        is_recipe = self.lighting.keys() == {"operations"}
+        return [operation["name"] for operation in self.lighting["operations"]] if is_recipe else []
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sample:

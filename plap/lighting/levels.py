@@ -12,6 +12,7 @@ from plap.errors import PlapError, require
 from plap.lighting.operations import PARAMETERS
 from plap.records import CLEAN
 
+_NAME = r"[a-z][a-z0-9_-]{0,39}"
 PAPER_LEVELS = Path(__file__).with_name("levels.toml")
 CAMERA_LEVELS = ("dusk", "night")
 """Levels that model a sensor instead of composing operations. A levels file leaves them as they are."""
@@ -69,9 +70,7 @@ def _check(levels: Levels) -> None:
         require(name in PARAMETERS, f"{name!r} is not one of {', '.join(PARAMETERS)}.")
     for name, level in levels.levels.items():
         require(name not in (CLEAN, *CAMERA_LEVELS), f"the name {name!r} is reserved.")
-        require(
-            re.fullmatch(r"[a-z][a-z0-9_-]*", name), f"name level {name!r} in lower case, without spaces."
-        )
+        require(re.fullmatch(_NAME, name), f"name level {name!r} in lower case, without spaces.")
         require(level.operations, f"level {name} has no operations.")
         for operation, given in level.operations.items():
             widest = PARAMETERS[operation]
@@ -82,3 +81,21 @@ def _check(levels: Levels) -> None:
                         len(bounds) == 2 and least <= bounds[0] <= bounds[1] <= most,
                         f"{name}.{operation}.{parameter} must be [low, high] within {least} to {most}.",
                     )
+
+
+def mildest_first(names: Iterable[str]) -> list[str]:
+    """The built-in levels in their own order, then any others in the order given."""
+    names = list(dict.fromkeys(names))
+    built_in = [*load_levels().levels, *CAMERA_LEVELS]
+    return [name for name in built_in if name in names] + [name for name in names if name not in built_in]
+
+
+def level_name(text: object) -> str:
+    """A level as users write it for renders and photographs: a name, or 0 for the reference and 1 to 3."""
+    word = re.sub(r"\.0*$", "", str(text).strip().lower())
+    word = {"0": CLEAN, "reference": CLEAN, "1": "mild", "2": "moderate", "3": "severe"}.get(word, word)
+    require(
+        re.fullmatch(_NAME, word),
+        f"{text!r} is not a level. Use reference, mild, moderate, severe (or 0 to 3), or one word of your own.",
+    )
+    return word

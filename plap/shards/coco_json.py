@@ -118,6 +118,10 @@ class CocoJsonShard:
             RowKey(c["sample_id"], c["sha256"], c["objects"], c["input_digest"]) for c, *_ in self._images
         ]
 
+    def image_ids(self) -> list[list[int]]:
+        """For each sample, the COCO ids of its clean picture and then its variants."""
+        return [[image["id"] for image in own] for own in self._images]
+
     def picture_hashes(self) -> dict[str, str]:
         images = [image for own in self._images for image in own]
         return {check_inside(image["file_name"], self._folder): image["sha256"] for image in images}

@@ -50,8 +50,7 @@ class Counts(msgspec.Struct):
     def of(cls, sample: Sample) -> "Counts":
         operations: dict[str, Any] = {}
         for variant in sample.variants:
-            names = [operation["name"] for operation in variant.lighting.get("operations", [])]
-            operations.setdefault(variant.severity, Counter()).update(names)
+            operations.setdefault(variant.severity, Counter()).update(variant.operations)
         return cls(
             samples=1,
             samples_without_objects=int(not sample.objects),

@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from plap.records import Sample
 from plap.shards.files import OpenShard, check_hash, open_shard, reporting_damage
-from plap.shards.manifest import read_manifest
+from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.rows import RowKey, from_row
 from plap.shards.storage import Folder
 
@@ -90,3 +90,8 @@ class ShardSet:
 def open_shards(location: str | Path) -> ShardSet:
     """Open a finished shard set in a folder, or at a URL such as `s3://bucket/set`."""
     return ShardSet(location)
+
+
+def inspect(location: str | Path) -> Manifest:
+    """A set's settings, categories and counts, once its shards are seen to be present."""
+    return ShardSet(location).manifest

@@ -39,9 +39,12 @@ class CocoItem(Item):
 
     def check(self) -> None:
         check_instance_count(self.files[0], len(self.annotations))
-        self.orientation(read_header(self.files[0]))
+        self.orientation(self.header())
         for annotation in self.annotations:
             self.category_of(annotation)
+
+    def header(self) -> Header:
+        return read_header(self.files[0])
 
     def category_of(self, annotation: CocoAnnotation) -> str:
         category_id = key(annotation.category_id)
@@ -61,12 +64,9 @@ class CocoItem(Item):
         exif_masks = self.exif_masks if self.annotations else "upright"
         return mask_orientation(self.files[0], header, declared, exif_masks)
 
-    def load(self, dropped: Dropped) -> Sample:
-        photo = read_photo(self.files[0])
-        orientation = self.orientation(photo.header)
-        width, height = photo.header.width, photo.header.height
-        labelled_size = (width, height) if orientation == 1 else photo.header.stored_size
-
+    def instances(self, header: Header, dropped: Dropped) -> list[Instance]:
+        orientation = self.orientation(header)
+        labelled_size = (header.width, header.height) if orientation == 1 else header.stored_size
         instances = []
         for annotation in self.annotations:
             if not annotation.has_mask:
@@ -87,12 +87,19 @@ class CocoItem(Item):
                 )
             elif rle:
                 dropped["mask with no pixels"] += 1
+        return instances
 
+    def load(self, dropped: Dropped) -> Sample:
+        photo = read_photo(self.files[0])
         credit = {"license": self.image.license, "flickr_url": self.image.flickr_url or None}
-        metadata = {"file_name": self.file_name, "image_id": self.image.id}
-        metadata |= {name: value for name, value in credit.items() if value is not None}
         return Sample(
-            id=self.id, image=photo, width=width, height=height, instances=tuple(instances), metadata=metadata
+            id=self.id,
+            image=photo,
+            width=photo.header.width,
+            height=photo.header.height,
+            instances=tuple(self.instances(photo.header, dropped)),
+            metadata={"file_name": self.file_name, "image_id": self.image.id}
+            | {name: value for name, value in credit.items() if value is not None},
         )
 
 

@@ -1,0 +1,82 @@
+"""`plap preview`: a row for each image, with its masks, its clean picture and each level."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from plap.codecs import Pixels
+from plap.errors import bullets, require
+from plap.lighting.operations import PARAMETERS
+from plap.overlay import overlay, shrink
+from plap.records import Sample, Variant
+from plap.saving import save_file
+from plap.shards.reader import open_shards
+
+TILE, GAP, CAPTION, HEADER = 340, 8, 38, 30
+MOST_ROWS = 100
+_INK, _PAPER = (25, 25, 25), (250, 250, 250)
+
+
+def preview(
+    shards: str | Path, *, out: str | Path = "preview.png", count: int = 6, ids: Sequence[str] = ()
+) -> Path:
+    """Draw `count` images spread over the set, or those named in `ids`, into a PNG or JPEG file."""
+    shard_set = open_shards(shards)
+    image_format = Image.registered_extensions().get(Path(out).suffix.lower())
+    require(image_format in ("PNG", "JPEG"), f"Name the sheet .png or .jpg, not {Path(out).name}.")
+    require(1 <= (len(ids) or count) <= MOST_ROWS, f"A sheet holds 1 to {MOST_ROWS} images.")
+    positions = sorted({row * len(shard_set) // count for row in range(count)})
+    if ids:
+        known = {key.id: position for position, key in enumerate(shard_set.index())}
+        missing = [name for name in ids if name not in known]
+        require(not missing, f"{shards} has no image {', '.join(missing)}. Its ids begin:{bullets(known, 3)}")
+        positions = [known[name] for name in ids]
+
+    titles = ["masks", "clean", *shard_set.manifest.severities]
+    rows = [_tiles(shard_set[position], titles[2:]) for position in positions]
+    heights = [len(row[0][0]) + CAPTION + GAP for row in rows]
+    sheet = Image.new("RGB", (GAP + len(titles) * (TILE + GAP), HEADER + sum(heights)), _PAPER)
+    draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    for column, title in enumerate(titles):
+        left, top = GAP + column * (TILE + GAP), HEADER
+        draw.text((left, 5), title, _INK, ImageFont.load_default(18))
+        for row, height in zip(rows, heights, strict=True):
+            pixels, caption = row[column]
+            sheet.paste(Image.fromarray(pixels), (left, top))
+            lines = textwrap.fill(caption, 52, max_lines=2, placeholder="...")
+            draw.multiline_text((left, top + len(pixels) + 3), lines, _INK, font)
+            top += height
+    encoded = io.BytesIO()
+    sheet.save(encoded, image_format, quality=92)
+    return save_file(out, encoded.getvalue())
+
+
+def _tiles(sample: Sample, severities: list[str]) -> list[tuple[Pixels, str]]:
+    clean = shrink(sample.image.pixels(), TILE)
+    largest_first = sorted(sample.instances, key=lambda instance: -instance.rle.area)
+    names = ", ".join(dict.fromkeys(instance.category for instance in largest_first))
+    tiles = [
+        (overlay(clean, (instance.mask() for instance in largest_first)), f"{len(largest_first)}: {names}")
+    ]
+    tiles.append((clean, sample.id))
+    for severity in severities:
+        variant = next((variant for variant in sample.variants if variant.severity == severity), None)
+        blank = np.full_like(clean, 235), "none"
+        tiles.append((shrink(variant.image.pixels(), TILE), _caption(variant)) if variant else blank)
+    return tiles
+
+
+def _caption(variant: Variant) -> str:
+    if not variant.operations:
+        return str(variant.lighting.get("file_name", ""))
+    return ", ".join(
+        f"{op['name']} {op[next(iter(PARAMETERS[op['name']]))]:.3g}"
+        if op["name"] in PARAMETERS
+        else f"1/{op['ratio']:.0f} of the light, gain {op['camera_gain']:.1f} {op.get('lamp', '')}"
+        for op in variant.lighting["operations"]
+    )

@@ -1,0 +1,94 @@
+"""Variants that exist as files, rendered or photographed, instead of being drawn from a recipe."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from plap.errors import BadInput
+from plap.images import copy_picture, read_header
+from plap.lighting.levels import mildest_first
+from plap.output import Output
+from plap.records import Picture, Sample, Variant
+from plap.shards.reader import ShardSet
+from plap.sources.base import Dropped, Item, Source
+from plap.workers import Workers
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    severity: str
+    path: Path
+    lighting: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PairedItem(Item):
+    reference: Item
+    counterparts: tuple[Counterpart, ...]
+    """Mildest first."""
+    read: Callable[[Path], Picture]
+
+    @property
+    def scene(self) -> str:
+        return self.reference.scene
+
+    def labels(self) -> bytes:
+        return (
+            self.reference.labels()
+            + json.dumps([[own.severity, own.lighting] for own in self.counterparts]).encode()
+        )
+
+    def check(self) -> None:
+        self.reference.check()
+        self._check_sizes()
+
+    def _check_sizes(self) -> None:
+        own = read_header(self.files[0])
+        for counterpart in self.counterparts:
+            other = read_header(counterpart.path)
+            if (other.width, other.height) != (own.width, own.height):
+                raise BadInput(
+                    "pair of different sizes",
+                    f"{counterpart.path} is {other.width}×{other.height} and {self.files[0]} {own.width}×{own.height}",
+                )
+
+    def load(self, dropped: Dropped) -> Sample:
+        self._check_sizes()
+        seen: Counter[str] = Counter()
+        variants = []
+        for own in self.counterparts:
+            variants.append(Variant(own.severity, self.read(own.path), own.lighting, seen[own.severity]))
+            seen[own.severity] += 1
+        return replace(self.reference.load(dropped), variants=tuple(variants))
+
+
+def write_pairs(
+    source: Source,
+    counterparts: dict[str, list[Counterpart]],
+    output: Output,
+    workers: Workers,
+    *,
+    settings: dict[str, Any],
+    levels: Iterable[str] = (),
+    read: Callable[[Path], Picture] = copy_picture,
+) -> dict[str, ShardSet]:
+    """Write each item with the counterparts listed under its id. `levels` orders names of the user's own."""
+    severities = mildest_first(
+        [*levels, *(own.severity for listed in counterparts.values() for own in listed)]
+    )
+    items = []
+    for item in source.items:
+        listed = sorted(counterparts.get(item.id, []), key=lambda own: severities.index(own.severity))
+        items.append(
+            PairedItem(item.id, (*item.files, *(own.path for own in listed)), item, tuple(listed), read)
+        )
+    return output.write(
+        replace(source, items=items),
+        workers,
+        settings=settings | {"severity": severities},
+        severities=severities,
+        most_pictures=1 + max(map(len, counterparts.values()), default=0),
+    )
