@@ -1,0 +1,1 @@
+"""The `plap` and `lca` commands: options in, one library call, result out."""

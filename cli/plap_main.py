@@ -1,0 +1,185 @@
+"""The `plap` command."""
+
+from typing import Any
+
+import click
+from click import Choice, option
+
+import lca
+import plap
+import unity_tools
+from plap.errors import needs_extra
+
+from . import shard_views
+from .terminal import SETTINGS, Commands, options, progress_bars, say
+
+
+@click.group(cls=Commands, context_settings=SETTINGS)
+@click.version_option(package_name="plap-lca")
+def main() -> None:
+    """Make, check and look at shards of clean and relit image pairs."""
+
+
+workers_option = option("--workers", type=int, help="Worker processes.  [default: every core]")
+output_options = options(
+    option("--out", metavar="DIR", help="Folder or URL to write.  [default: shards/DATASET-SPLIT]"),
+    option("--split", metavar="NAME", help="The split to read, or to call this set.  [default: train]"),
+    option("--format", type=Choice(["parquet", "coco"]), default="parquet", help="Layout of the shards."),
+    option("--shard-size", type=int, help="Images in a shard.  [default: 64, or fewer if they are large]"),
+    option("--limit", type=int, help="Take only the first N ids."),
+    option("--val-fraction", type=float, help="Hold this share out, writing OUT/train and OUT/val."),
+    option("--group-by", metavar="REGEX", help="Keep ids in which this matches the same text on one side."),
+    option("--skip-bad", is_flag=True, help="Leave out and count what cannot be read, instead of stopping."),
+    option("--overwrite", is_flag=True, help="Replace a shard set that is already at OUT."),
+    workers_option,
+    option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler."),
+)
+source_options = options(
+    option("--root", metavar="DIR", help="The dataset's folder.  [default: the usual places, or $PLAP_DATA]"),
+    option("--annotations", metavar="FILE", help="The COCO annotation file, where there are several."),
+    option("--images", metavar="DIR", help="The folder of a COCO file's images, where it cannot be found."),
+    option(
+        "--crowds",
+        type=Choice(["auto", "keep", "instances"]),
+        default="auto",
+        help="What iscrowd=1 means. auto: an ordinary instance in CVAT's exports, a crowd elsewhere.",
+    ),
+    option(
+        "--exif-masks",
+        type=Choice(["upright", "stored"]),
+        help="How masks lie on a rotated photo, where its size cannot tell.",
+    ),
+)
+flip_option = option("--flip", is_flag=True, help="The capture's RGB was saved upside down.")
+
+
+@main.command()
+@option("--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "folder", "demo", "unity"]))
+@source_options
+@option("--download", is_flag=True, help="Fetch VOC or COCO from its publisher first.")
+@flip_option
+@option(
+    "--severity", metavar="LIST", help="From 1,2,3 (mild,moderate,severe), dusk, night.  [default: 1,2,3]"
+)
+@option("--variants", default=1, help="Variants of each image at each severity.")
+@option("--seed", default=0)
+@option("--levels", metavar="FILE", help="A TOML file that replaces the levels, ranges and conflicts.")
+@option("--image-format", type=Choice(["jpeg", "png"]), help="Of the variants.  [default: as their source]")
+@output_options
+def generate(dataset: str, flip: bool, **settings: Any) -> None:
+    """Relight a dataset's images and write the pairs as shards."""
+    if dataset == "unity" and not settings["root"]:
+        raise click.UsageError("--dataset unity needs --root CAPTURE.")
+    if flip and dataset != "unity":
+        raise click.UsageError("--flip goes with --dataset unity.")
+    source = (
+        unity_tools.open_capture(
+            settings["root"], split=settings["split"], flip=flip, skip_bad=settings["skip_bad"]
+        )
+        if dataset == "unity"
+        else dataset
+    )
+    with progress_bars() as progress:
+        shard_views.summary(plap.generate(source, progress=progress, **settings))
+
+
+@main.command("ingest-unity")
+@click.argument("captures", metavar="CAPTURE...", nargs=-1, required=True)
+@option(
+    "--order",
+    metavar="LIST",
+    help="The levels of a viewpoint's steps, or of the captures: reference,mild,...",
+)
+@option("--level-field", metavar="METRIC[.FIELD]", help="The metric that holds each frame's level.")
+@option("--lighting", metavar="FILE", help="A lighting config, as `plap unity-rig` writes, for the frames.")
+@option("--viewpoint-field", metavar="METRIC[.FIELD]", help="What names a frame's viewpoint; or `sequence`.")
+@option("--scene-field", metavar="METRIC[.FIELD]", help="What names a frame's scene, for --val-fraction.")
+@flip_option
+@output_options
+def ingest_unity(captures: tuple[str, ...], **settings: Any) -> None:
+    """Turn Unity Perception captures of one scene under several lightings into shards."""
+    with progress_bars() as progress:
+        shard_views.summary(unity_tools.ingest_unity(captures, progress=progress, **settings))
+
+
+@main.command("ingest-pairs")
+@option(
+    "--dataset",
+    required=True,
+    type=Choice(["voc", "coco", "cityscapes", "folder"]),
+    help="The reference set.",
+)
+@source_options
+@option(
+    "--variant", "variants", metavar="LEVEL=DIR", multiple=True, help="The same scenes under other light."
+)
+@option("--csv", metavar="FILE", help="Pairs, in the columns reference, variant and severity.")
+@output_options
+def ingest_pairs(dataset: str, variants: tuple[str, ...], **settings: Any) -> None:
+    """Store real photographs, with their counterparts under other light if there are any."""
+    if not all("=" in variant for variant in variants):
+        raise click.UsageError("--variant takes LEVEL=DIR, as in --variant night=photos/night.")
+    folders = [(level, folder) for level, _, folder in (variant.partition("=") for variant in variants)]
+    with progress_bars() as progress:
+        shard_views.summary(plap.ingest_pairs(dataset, variants=folders, progress=progress, **settings))
+
+
+@main.command("unity-rig")
+@option("--viewpoints", default=16, help="Each gets a reference, mild, moderate and severe config.")
+@option("--seed", default=0)
+@option("--out", metavar="DIR", default="unity-rig", help="Gets lighting.json and the C# randomizer.")
+def unity_rig(**settings: Any) -> None:
+    """Write seeded lighting configs, and the Perception randomizer that plays them back."""
+    for path in unity_tools.write_rig(**settings):
+        say(f"Wrote {path}")
+
+
+@main.command()
+@click.argument("shards")
+@option("--json", "as_json", is_flag=True, help="Print the manifest as JSON.")
+def inspect(shards: str, as_json: bool) -> None:
+    """Show a set's counts, categories, operations, size and what was left out."""
+    manifest = plap.inspect(shards)
+    if as_json:
+        click.echo(manifest.encode(), nl=False)
+    else:
+        shard_views.details(shards, manifest)
+
+
+@main.command()
+@click.argument("shards")
+@option("--redraw", is_flag=True, help="Also check that each recipe reproduces its stored pixels.")
+@workers_option
+def verify(shards: str, **settings: Any) -> None:
+    """Check every byte of a set against its manifest."""
+    with progress_bars() as progress:
+        checked = plap.verify(shards, progress=progress, **settings)
+    redrawn = f" {checked.redrawn:,} variants redraw exactly." if checked.redrawn else ""
+    without = (
+        f" {checked.without_recipe:,} variants are renders or photographs, with no recipe."
+        if checked.without_recipe
+        else ""
+    )
+    say(f"{shards} is intact: {checked.samples:,} images.{redrawn}{without}")
+
+
+@main.command()
+@click.argument("shards")
+@option("--out", metavar="FILE", default="preview.png")
+@option("--count", default=6, help="Images on the sheet, spread over the set.")
+@option("--id", "ids", metavar="ID", multiple=True, help="Show this image instead; may be repeated.")
+def preview(shards: str, **settings: Any) -> None:
+    """Draw a contact sheet: masks, the clean image and each level."""
+    say(f"Wrote {plap.preview(shards, **settings)}")
+
+
+@main.command()
+@click.argument("shards")
+@option("--limit", type=int, help="Measure only the first N images.")
+@option("--fid/--no-fid", default=True, help="FID needs Inception's weights (91 MB) and is slow on a CPU.")
+@option("--inception", metavar="FILE", help="Those weights as a local file.  [default: download them]")
+@option("--json", metavar="FILE", help="Also write the figures to this file.")
+def quality(shards: str, **settings: Any) -> None:
+    """Measure SSIM, FSIM and FID between the clean images and each level (the paper's Table 7)."""
+    with needs_extra("quality"), progress_bars() as progress:
+        shard_views.quality(lca.measure_quality(shards, progress=progress, **settings))

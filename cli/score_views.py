@@ -1,0 +1,53 @@
+"""Scores, as the terminal shows them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .terminal import say, table
+
+if TYPE_CHECKING:
+    from lca.evaluation.outcome import Evaluation
+    from lca.evaluation.summary import Result
+    from lca.reproduction import Table
+
+
+def evaluation(outcome: Evaluation) -> None:
+    first, settings = outcome.results[0], outcome.settings
+    say(
+        f"{settings['backbone']} at {settings['image_size']} px, {settings['protocol']} protocol: "
+        f"{first.instances:,} objects in {first.images:,} images."
+    )
+    say("mIoU × 100, with 95% paired bootstrap intervals over images.\n")
+    _results(outcome.results)
+    if outcome.dark_results:
+        say(
+            f"The {outcome.dark_results[0].images:,} photographs that are dark already (mean luma under 60):\n"
+        )
+        _results(outcome.dark_results)
+    if outcome.average_precision:
+        table(
+            ["condition", "model", "AP", "AP50", "AP75"],
+            [
+                (row.condition, row.model, *(f"{100 * value:.1f}" for value in (row.ap, row.ap50, row.ap75)))
+                for row in outcome.average_precision
+            ],
+            text_columns=2,
+        )
+
+
+def _results(results: list[Result]) -> None:
+    table(
+        ["prompt", "condition", "model", "mIoU", "gain over stock", "drop from clean"],
+        [
+            (row.prompt, row.condition, row.model, *map(row.shown, ("miou", "gain", "drop")))
+            for row in results
+        ],
+        text_columns=3,
+    )
+
+
+def tables(reproduced: list[Table]) -> None:
+    for own in reproduced:
+        say(f"{own.title}\n")
+        table(own.header, own.rows)

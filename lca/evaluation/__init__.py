@@ -1,0 +1,1 @@
+"""`lca evaluate`: scoring instances, summarising them with intervals, and the report."""

@@ -1,0 +1,88 @@
+"""Where and in what precision the model runs, alone or as one of torchrun's processes."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from lca.settings import PRECISIONS
+from plap.errors import PlapError, require, require_choice
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    rank: int = 0
+    world_size: int = 1
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.is_cuda else self.device.type.upper()
+        copies = f"{self.world_size} × " if self.world_size > 1 else ""
+        return f"{copies}{name}, {str(self.dtype).removeprefix('torch.')}"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def is_first(self) -> bool:
+        """The one process that writes files and prints."""
+        return self.rank == 0
+
+    def autocast(self) -> Any:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def loader_workers(self, asked: int | None) -> int:
+        """On a CPU the model needs every core; beside a card, the loader does."""
+        require(asked is None or asked >= 0, "--workers must be 0 or more.")
+        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return asked if asked is not None else max(1, min(12, cores - 1)) if self.is_cuda else 0
+
+    def gather(self, own: T) -> list[T]:
+        """Every process's value, by rank."""
+        values = [own] * self.world_size
+        if self.world_size > 1:
+            dist.all_gather_object(values, own)
+        return values
+
+    def total(self, own: torch.Tensor) -> torch.Tensor:
+        if self.world_size > 1:
+            dist.all_reduce(own := own.clone())
+        return own
+
+
+def choose_hardware(
+    device: str | None = None, precision: str = "auto", *, distributed: bool = False
+) -> Hardware:
+    """CUDA, else MPS, else the CPU. With `distributed`, join torchrun's other processes if there are any."""
+    require_choice("--precision", precision, PRECISIONS)
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    try:
+        place = torch.device(device or next(kind for kind in available if available[kind]))
+    except RuntimeError as error:
+        raise PlapError(f"--device must be cuda, cuda:N, mps or cpu, not {device!r}.") from error
+    require(available.get(place.type), f"PyTorch finds no {place.type} device on this machine.")
+    if place.type == "cuda":
+        place = torch.device(
+            "cuda", int(os.environ.get("LOCAL_RANK", 0)) if place.index is None else place.index
+        )
+        require(place.index < torch.cuda.device_count(), f"This machine has no {place}.")
+        torch.cuda.set_device(place)
+    dtype = _fastest_dtype(place) if precision == "auto" else getattr(torch, precision)
+    if not distributed or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return Hardware(place, dtype)
+    if not dist.is_initialized():
+        dist.init_process_group("nccl" if place.type == "cuda" else "gloo")
+    return Hardware(place, dtype, dist.get_rank(), dist.get_world_size())
+
+
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else torch.float32

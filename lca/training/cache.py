@@ -1,0 +1,58 @@
+"""The frozen blocks' output for a picture is a constant, so a run that meets the picture again keeps it."""
+
+import os
+from collections.abc import Collection
+
+import psutil
+import torch
+from torch import Tensor
+
+from lca.hardware import Hardware
+from lca.modeling.backbone import Activations, Backbone
+
+_CARD_RESERVE = 14 * 2**30  # left to training itself
+
+
+class ConstantCache:
+    """It lives for one run, in which the weights, size, precision and shards are fixed; a key names the picture.
+
+    Nothing is evicted: under a shuffle, any full cache is hit equally often.
+    """
+
+    def __init__(self, backbone: Backbone, hardware: Hardware, gigabytes: float | None) -> None:
+        """By default it takes what a large card has to spare, or else a quarter of the machine's memory."""
+        self.backbone, self.device = backbone, hardware.device
+        spare = torch.cuda.mem_get_info(self.device)[0] - _CARD_RESERVE if hardware.is_cuda else 0
+        host = psutil.virtual_memory().total / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self.budget = gigabytes * 1e9 if gigabytes is not None else spare if spare >= 2**33 else host
+        self.home = self.device if self.budget <= spare else torch.device("cpu")
+        # Kernels round differently at each batch size. A fixed one makes cached and fresh results equal.
+        self.chunk = 4 if hardware.is_cuda else 1
+        self.size = 0
+        self._entries: dict[str, Activations] = {}
+
+    def fetch(self, canvases: Tensor, keys: list[str], positions: Collection[int]) -> Activations:
+        """`Backbone.activations` for a batch. A key must always be asked for at the same positions."""
+        if not positions:
+            return {}
+        found = {key: self._entries[key] for key in keys if key in self._entries}
+        missing = list({key: row for row, key in enumerate(keys) if key not in found}.values())
+        for start in range(0, len(missing), self.chunk):
+            rows = missing[start : start + self.chunk]
+            filled = torch.stack([canvases[row] for row in (rows * self.chunk)[: self.chunk]])
+            computed = self.backbone.activations(filled, positions)
+            for place, row in enumerate(rows):
+                found[keys[row]] = {position: tensor[place] for position, tensor in computed.items()}
+                self._keep(keys[row], found[keys[row]])
+        return {
+            position: torch.stack([found[key][position].to(self.device, non_blocking=True) for key in keys])
+            for position in positions
+        }
+
+    def _keep(self, key: str, entry: Activations) -> None:
+        size = sum(tensor.nbytes for tensor in entry.values())
+        if self.size + size <= self.budget:
+            self._entries[key] = {
+                position: tensor.to(self.home, copy=True) for position, tensor in entry.items()
+            }
+            self.size += size

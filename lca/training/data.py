@@ -1,0 +1,57 @@
+"""Which samples a run trains on, and the checks that keep its validation honest."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lca.settings import TrainSettings
+from plap.errors import bullets, require
+from plap.shards.reader import ShardSet
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    sets: list[ShardSet]
+    rows: NDArray[np.int64]
+    """R x 2: a set's number and a sample's index in it."""
+    has_masks: bool
+
+
+def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: TrainSettings) -> TrainingData:
+    require(sets, "Name at least one shard set with --shards.")
+    indexes = [shards.index() for shards in sets]
+    has_masks = any(key.objects for index in indexes for key in index)
+    require(
+        has_masks or settings.distils,
+        f"These shards hold no labelled objects, which --method {settings.method} needs. "
+        "--method night trains without masks.",
+    )
+    require(
+        has_masks or any(shards.manifest.severities for shards in sets),
+        "These shards hold neither masks nor variants, so there is nothing to learn from.",
+    )
+    if validation is not None:
+        held_out = validation.index()
+        require(
+            any(key.objects for key in held_out), f"{validation.folder} holds no labelled objects to score."
+        )
+        names = {key.image_sha256: key.id for key in held_out}
+        shared = [
+            f"{key.id} (as {names[key.image_sha256]})"
+            for index in indexes
+            for key in index
+            if key.image_sha256 in names
+        ]
+        require(
+            not shared,
+            f"These training images are in {validation.folder} too, so its scores would mislead:{bullets(shared)}\n"
+            "Split one source with `plap generate --val-fraction`.",
+        )
+    rows = [
+        (number, position)
+        for number, index in enumerate(indexes)
+        for position, key in enumerate(index)
+        if key.objects or settings.distils
+    ]
+    return TrainingData(sets, np.array(rows, np.int64), has_masks)

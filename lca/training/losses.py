@@ -1,0 +1,75 @@
+"""The paper's dual-stream loss (equation 7), and feature distillation. All in float32."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lca.modeling.backbone import Features
+
+SPARE_OUTPUT_WEIGHT = 0.25
+"""For the best of the three outputs where the single-mask one answers: `SamPredictor` returns them by default."""
+
+
+class MaskLosses(NamedTuple):
+    """Each summed over the instances."""
+
+    segmentation: Tensor
+    consistency: Tensor
+    iou_head: Tensor
+
+
+def segmentation_loss(logits: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
+    """BCE + Dice over the last two axes, each pixel weighted by `counted`."""
+    axes = (-2, -1)
+    bce = ((F.softplus(logits) - logits * targets) * counted).sum(axes) / counted.sum(axes).clamp(min=1)
+    predicted = logits.sigmoid() * counted
+    overlap = (predicted * targets).sum(axes)
+    return bce + 1 - (2 * overlap + 1) / (predicted.sum(axes) + (targets * counted).sum(axes) + 1)
+
+
+def mask_losses(
+    logits: Tensor, ious: Tensor, targets: Tensor, counted: Tensor, *, ambiguous: bool, clean_weight: float
+) -> MaskLosses:
+    """`logits` is 2 x N x 4 x h x w and `ious` 2 x N x 4, the clean stream first; the others are N x H x W."""
+    targets, counted = targets[:, None], counted[:, None]
+
+    def blend(both: Tensor) -> Tensor:
+        return clean_weight * both[0] + (1 - clean_weight) * both[1]
+
+    with torch.no_grad():
+        found = (_resized(logits, targets) > 0) * counted
+        overlap = (found * targets).sum((-2, -1))
+        union = found.sum((-2, -1)) + (targets * counted).sum((-2, -1)) - overlap
+        true_ious = overlap / union.clamp(min=1e-6)
+        # One choice for both streams, so that consistency compares like with like.
+        best = 1 + blend(true_ious)[:, 1:].argmax(1)
+
+    trained = best[:, None] if ambiguous else torch.stack([torch.zeros_like(best), best], 1)
+    chosen = _resized(logits[:, torch.arange(len(best), device=best.device)[:, None], trained], targets)
+    segmentation = blend(segmentation_loss(chosen, targets, counted))
+    clean, variant = chosen[:, :, :1].sigmoid()
+    return MaskLosses(
+        segmentation=segmentation[:, 0].sum() + SPARE_OUTPUT_WEIGHT * segmentation[:, 1:].sum(),
+        consistency=(
+            ((clean - variant).abs() * counted).sum((-2, -1)) / counted.sum((-2, -1)).clamp(min=1)
+        ).sum(),
+        iou_head=blend((ious - true_ious).square().mean(-1)).sum(),
+    )
+
+
+def _resized(logits: Tensor, like: Tensor) -> Tensor:
+    if logits.shape[-2:] == like.shape[-2:]:
+        return logits
+    return F.interpolate(logits.flatten(0, 1), like.shape[-2:], mode="bilinear").unflatten(0, (2, -1))
+
+
+def distillation_loss(student: Features, teacher: Features) -> Tensor:
+    """2 x B: both streams' squared distance from the stock features of the clean picture, over their variance."""
+    errors = [
+        (own.float().unflatten(0, (2, -1)) - target.float()).square().mean((2, 3, 4))
+        / target.float().var((1, 2, 3))
+        for own, target in zip(student, teacher, strict=True)
+    ]
+    return torch.stack(errors).mean(0)

@@ -1,0 +1,74 @@
+"""AdamW in the paper's three groups, with its schedule, clipping and loss scaling."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lca.hardware import Hardware
+from lca.modeling.segmenter import Segmenter
+from lca.settings import TrainSettings
+
+WARM_UP = 0.05  # of the run; ours
+MAX_GRADIENT_NORM = 1.0
+
+
+def schedule(step: int, steps: int) -> float:
+    """A linear warm-up, then a cosine decay towards zero."""
+    warm = math.ceil(WARM_UP * steps)
+    return (
+        (step + 1) / warm
+        if step < warm
+        else (1 + math.cos(math.pi * (step + 1 - warm) / (steps + 1 - warm))) / 2
+    )
+
+
+class Optimizer:
+    def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, steps: int) -> None:
+        self.steps = steps
+        self.parameters = dict(model.named_parameters())
+        adapter_lr = (
+            settings.adapter_lr if settings.adapter_lr is not None else 1e-3 if settings.distils else 1e-4
+        )
+        groups: dict[str, dict[str, Any]] = {
+            "adapter": {"peak_lr": adapter_lr, "weight_decay": 1e-2, "params": []},
+            "gate": {"peak_lr": settings.gate_lr, "weight_decay": 0.0, "params": []},
+            "decoder": {"peak_lr": settings.decoder_lr, "weight_decay": 5e-2, "params": []},
+        }
+        for name, parameter in self.parameters.items():
+            group = (
+                "decoder" if name.startswith("decoder.") else "gate" if name.endswith(".gamma") else "adapter"
+            )
+            groups[group]["params"].append(parameter)
+        self.adamw = torch.optim.AdamW([group for group in groups.values() if group["params"]], fused=True)
+        self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
+
+    def step(self, loss: Tensor, step: int) -> Tensor:
+        """Returns the gradient's norm before clipping."""
+        for group in self.adamw.param_groups:
+            group["lr"] = group["peak_lr"] * schedule(step, self.steps)
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.adamw)
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM)
+        self.scaler.step(self.adamw)
+        self.scaler.update()
+        self.adamw.zero_grad()
+        return norm
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """AdamW's moments, named `PARAMETER:MOMENT`, and the loss scale."""
+        moments = {
+            f"{name}:{moment}": value
+            for name, parameter in self.parameters.items()
+            for moment, value in self.adamw.state.get(parameter, {}).items()
+        }
+        return moments, self.scaler.state_dict()
+
+    def restore(self, moments: dict[str, Tensor], scale: dict[str, Any]) -> None:
+        for key, value in moments.items():
+            name, moment = key.split(":")
+            parameter = self.parameters[name]
+            self.adamw.state[parameter][moment] = value.to(parameter.device, copy=True)
+        if scale:
+            self.scaler.load_state_dict(scale)

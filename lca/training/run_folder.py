@@ -1,0 +1,85 @@
+"""A run folder: its settings, checkpoints and the state that resumes it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from lca.checkpoint import BEST, FORMAT, LAST, SETTINGS, VERSION, Description, encode_tensors, read_tensors
+from lca.modeling.segmenter import Segmenter
+from lca.training.optimizer import Optimizer
+from plap.errors import bullets, require
+from plap.shards.journal import describe_changes
+from plap.shards.storage import WORK, Folder
+from plap.text_files import read_json
+
+RESUME = "resume.safetensors"
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        require("://" not in str(path), f"A run folder must be on a local or mounted disk, not at {path}.")
+        self.path = Path(path).expanduser()
+        self.files = Folder(self.path)
+        self.best_miou: float | None = None
+
+    def check(self, identity: dict[str, Any]) -> None:
+        """Refuse a folder that holds another run, or someone's other files."""
+        require(not self.path.is_file(), f"{self.path} is a file. Choose another --out.")
+        names = sorted(name for name in self.files.sizes() if name != WORK and not name.startswith("."))
+        earlier = (
+            read_json(self.path / SETTINGS, "a run's settings").get("run") if SETTINGS in names else None
+        )
+        require(
+            earlier or not names,
+            f"{self.path} holds other files. Choose a new or empty --out.{bullets(names)}",
+        )
+        changes = describe_changes(earlier, identity) if earlier else []
+        require(
+            not changes,
+            f"{self.path} holds a run with other settings:{bullets(changes)}\nChoose another --out.",
+        )
+
+    def begin(self, identity: dict[str, Any], locations: dict[str, Any]) -> None:
+        """`identity` is what a resumed run must repeat; `locations` says where its inputs lay."""
+        self.files.write(
+            SETTINGS, json.dumps({**locations, "run": identity}, indent=2).encode(), durable=True
+        )
+
+    def restore(self, model: Segmenter, optimizer: Optimizer) -> int:
+        """Load the last saved state, if any. Returns the number of steps already taken."""
+        if not (self.path / RESUME).exists():
+            require(
+                not (self.path / LAST).exists(),
+                f"{self.path} has checkpoints but no {RESUME}, so it cannot go on. Choose another --out.",
+            )
+            return 0
+        tensors, state = read_tensors(self.path / RESUME)
+        model.load_state_dict({name: tensor for name, tensor in tensors.items() if ":" not in name})
+        optimizer.restore(
+            {name: tensor for name, tensor in tensors.items() if ":" in name}, state["optimizer"]
+        )
+        self.best_miou = state["best_miou"]
+        return state["step"]
+
+    def save(
+        self, model: Segmenter, optimizer: Optimizer, description: Description, *, validates: bool
+    ) -> None:
+        """The resume state goes last, so a crash in between only repeats some steps."""
+        checkpoint, miou = encode_tensors(model.state_dict(), description), description.validation_miou
+        improved = miou is not None and (self.best_miou is None or miou > self.best_miou)
+        if improved or not validates:
+            self.files.write(BEST, checkpoint, durable=True)
+            self.best_miou = miou
+        self.files.write(LAST, checkpoint, durable=True)
+        self.save_state(model, optimizer, description.step)
+
+    def save_state(self, model: Segmenter, optimizer: Optimizer, step: int) -> None:
+        moments, scale = optimizer.state()
+        state = {
+            "format": FORMAT,
+            "version": VERSION,
+            "step": step,
+            "best_miou": self.best_miou,
+            "optimizer": scale,
+        }
+        self.files.write(RESUME, encode_tensors(model.state_dict() | moments, state), durable=True)

@@ -1,0 +1,268 @@
+"""The training loop."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+
+from lca.checkpoint import Description
+from lca.evaluation.scoring import Scoring, score_models
+from lca.hardware import Hardware, choose_hardware
+from lca.loader import prefetch
+from lca.modeling.backbone import Backbone
+from lca.modeling.loading import load_backbone
+from lca.modeling.segmenter import Additions, Segmenter
+from lca.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, TrainSettings
+from lca.training.batches import Batches
+from lca.training.cache import ConstantCache
+from lca.training.data import TrainingData, select_rows
+from lca.training.objective import Objective
+from lca.training.optimizer import Optimizer, schedule
+from lca.training.run_folder import RunFolder
+from plap.errors import PlapError, require
+from plap.progress import Progress, silent
+from plap.seeding import Draws
+from plap.shards.reader import ShardSet, open_shards
+from plap.shards.storage import WORK
+
+log = logging.getLogger("lca")
+
+PAIRS_PER_PROCESS = 4
+VALIDATIONS = 5
+VALIDATION_IMAGES = 200
+_SAVE_SECONDS = 60
+_LOG_STEPS = 10
+_WORTH_COMPILING = 6000  # pairs at 1024 px: compiling takes about a minute and saves about 10 ms of each
+_RECOMPUTE_ABOVE = 16  # pairs × adapted blocks at 1024 px whose activations fit the memory targets
+
+
+def train(
+    shards: str | Path | Sequence[str | Path],
+    *,
+    out: str | Path | None = None,
+    val_shards: str | Path | None = None,
+    backbone: str | Path = DEFAULT_BACKBONE,
+    device: str | None = None,
+    precision: str = "auto",
+    workers: int | None = None,
+    cache_gb: float | None = None,
+    compile: bool | None = None,
+    save_every: int | None = None,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Path:
+    """Train and return the run folder. `settings` are the fields of `TrainSettings`.
+
+    Calling it again resumes an interrupted run, and returns at once from a finished one.
+    """
+    chosen = TrainSettings(**settings)
+    require(save_every is None or save_every >= 1, "--save-every must be at least 1.")
+    locations = [shards] if isinstance(shards, str | Path) else shards
+    validation = open_shards(val_shards) if val_shards else None
+    data = select_rows([open_shards(location) for location in locations], validation, chosen)
+    hardware = choose_hardware(device, precision, distributed=True)
+    run = RunFolder(out or f"runs/{chosen.method}")
+    trainer = Trainer(
+        chosen, data, validation, load_backbone(backbone, chosen.image_size, hardware), hardware, run
+    )
+    local_weights = Path(backbone).expanduser()
+    inputs = {
+        "backbone": str(local_weights.absolute() if local_weights.exists() else backbone),
+        "shards": list(map(str, locations)),
+        "val_shards": val_shards and str(val_shards),
+    }
+    identity = trainer.identity()
+    run.check(identity)
+    with ExitStack() as stack:
+        first_step = run.restore(trainer.model, trainer.optimizer)
+        hardware.gather(None)  # every process has read the folder before the first one writes to it
+        if first_step == trainer.steps:
+            log.info("%s is already trained.", run.path)
+            return run.path
+        metrics = None
+        if hardware.is_first:
+            stack.enter_context(run.files.lock())
+            run.begin(identity, inputs)
+            run.save_state(trainer.model, trainer.optimizer, first_step)
+            metrics = stack.enter_context(SummaryWriter(str(run.path), purge_step=first_step + 1))
+        try:
+            trainer.run(first_step, metrics, workers, cache_gb, compile, save_every, progress)
+        except torch.OutOfMemoryError as error:
+            raise PlapError(
+                "The card ran out of memory. Lower --batch-size, --instances or --cache-gb."
+            ) from error
+    if hardware.is_first:
+        run.files.remove(WORK)
+    hardware.gather(None)  # the checkpoints exist when any process returns
+    return run.path
+
+
+def additions_for(settings: TrainSettings, backbone: Backbone, has_masks: bool = True) -> Additions:
+    usual_blocks = len(backbone.adaptable) if settings.distils else 2
+    return Additions(
+        blocks=0 if settings.method == "decoder" else settings.blocks or usual_blocks,
+        adapter=settings.adapter,
+        front=settings.distils,
+        decoder=settings.method != "lca" and has_masks,
+    )
+
+
+@dataclass
+class Trainer:
+    settings: TrainSettings
+    data: TrainingData
+    validation: ShardSet | None
+    backbone: Backbone
+    hardware: Hardware
+    folder: RunFolder
+
+    def __post_init__(self) -> None:
+        settings, processes = self.settings, self.hardware.world_size
+        self.batch_size = settings.batch_size or PAIRS_PER_PROCESS * processes
+        require(self.batch_size >= processes, f"--batch-size must be at least the {processes} processes.")
+        pairs = (settings.epochs or DEFAULT_EPOCHS) * len(self.data.rows)
+        self.steps = settings.steps or math.ceil(pairs / self.batch_size)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(Draws("weights", settings.seed).bits())
+            self.model = Segmenter(self.backbone, additions_for(settings, self.backbone, self.data.has_masks))
+        self.optimizer = Optimizer(self.model, settings, self.hardware, self.steps)
+
+    def identity(self) -> dict[str, Any]:
+        return asdict(self.settings) | {
+            "steps": self.steps,
+            "epochs": None,
+            "batch_size": self.batch_size,
+            "base_weights": self.backbone.base.digest,
+            "shards": [shards.identity[:16] for shards in self.data.sets],
+            "val_shards": None if self.validation is None else self.validation.identity[:16],
+        }
+
+    def run(
+        self,
+        first_step: int,
+        metrics: SummaryWriter | None,
+        workers: int | None,
+        cache_gb: float | None,
+        compile: bool | None,
+        save_every: int | None,
+        progress: Progress,
+    ) -> None:
+        hardware = self.hardware
+        trained = sum(parameter.numel() for parameter in self.model.parameters())
+        log.info(
+            "Training %s parameters of %s on %d images: steps %d to %d, %d pairs each, on %s.",
+            *(f"{trained:,}", self.backbone.base.name, len(self.data.rows)),
+            *(first_step + 1, self.steps, self.batch_size, hardware),
+        )
+        objective = self._objective(first_step, cache_gb, compile)
+        batches = Batches(
+            self.data.sets,
+            self.data.rows,
+            self.settings,
+            self.backbone.framing(self.settings.protocol),
+            steps=self.steps,
+            batch_size=self.batch_size,
+            share=slice(hardware.rank, None, hardware.world_size),
+        )
+        validate_at = {math.ceil(self.steps * part / VALIDATIONS) for part in range(1, VALIDATIONS + 1)}
+        recent: list[dict[str, Tensor]] = []
+        saved = time.monotonic()
+        progress("Training", first_step, self.steps)
+        for step, batch in enumerate(
+            prefetch(batches, range(first_step, self.steps), hardware, workers), first_step
+        ):
+            self.model.train()
+            losses = objective(batch.to(hardware.device))
+            # DistributedDataParallel averages the gradients, and the processes' parts must add up.
+            self.optimizer.step(losses["total"] * hardware.world_size, step)
+            recent.append({name: value.detach() for name, value in losses.items()})
+
+            done = step + 1
+            validates = self.validation is not None and done in validate_at
+            must_save = validates or done == self.steps or (save_every is not None and done % save_every == 0)
+            if must_save or done % _LOG_STEPS == 0:  # reading a loss makes the processor wait for the card
+                self._log(metrics, recent, done)
+                miou = self._validate(metrics, done, workers) if validates else None
+                if hardware.is_first and (must_save or time.monotonic() - saved > _SAVE_SECONDS):
+                    self._save(done, miou)
+                    saved = time.monotonic()
+            progress("Training", done, self.steps)
+
+    def _objective(self, first_step: int, cache_gb: float | None, compile: bool | None) -> nn.Module:
+        hardware, model = self.hardware, self.model
+        own_pairs = self.batch_size / hardware.world_size
+        area = (self.backbone.canvas / 1024) ** 2
+        model.recompute = own_pairs * area * len(model.adapters) > _RECOMPUTE_ABOVE
+        revisits = (self.steps - first_step) * self.batch_size > len(self.data.rows)
+        cache = ConstantCache(self.backbone, hardware, cache_gb if revisits else 0)
+        objective = Objective(model, self.settings, hardware, cache)
+        if (
+            hardware.is_cuda and self.steps * own_pairs * area >= _WORTH_COMPILING
+            if compile is None
+            else compile
+        ):
+            objective.compile_parts()
+        if hardware.world_size == 1:
+            return objective
+        # With distillation, one process's pictures may have no object, which leaves its decoder unused.
+        return nn.parallel.DistributedDataParallel(objective, find_unused_parameters=self.settings.distils)
+
+    def _log(self, metrics: SummaryWriter | None, recent: list[dict[str, Tensor]], done: int) -> None:
+        table = torch.stack([torch.stack(list(losses.values())) for losses in recent])
+        means = dict(zip(recent[0], self.hardware.total(table.mean(0)).tolist(), strict=True))
+        recent.clear()
+        require(
+            math.isfinite(means["total"]),
+            f"The loss stopped being finite before step {done}. Lower the learning rates, or use --precision "
+            "float32. The checkpoints are from before that.",
+        )
+        if metrics:
+            for name, value in means.items():
+                metrics.add_scalar(f"loss/{name}", value, done)
+            metrics.add_scalar("schedule", schedule(done - 1, self.steps), done)
+            for index, adapter in self.model.adapters.items():
+                metrics.add_scalar(
+                    f"gate/block_{index}", adapter.get_parameter("gamma").sigmoid().item(), done
+                )
+
+    def _validate(self, metrics: SummaryWriter | None, done: int, workers: int | None) -> float:
+        """The mean of the mIoUs of every condition and prompt kind."""
+        assert self.validation is not None
+        labelled = [index for index, key in enumerate(self.validation.index()) if key.objects]
+        spread = labelled[:: math.ceil(len(labelled) / VALIDATION_IMAGES)]
+        scoring = Scoring(
+            self.validation, self.backbone.framing(self.settings.protocol), self.settings.protocol
+        )
+        scores = score_models({"model": self.model.eval()}, scoring, spread, self.hardware, workers)
+        rows = (
+            scores.group_by(["condition", "prompt"], use_threads=False)
+            .aggregate([("iou", "mean")])
+            .to_pylist()
+        )
+        miou = sum(row["iou_mean"] for row in rows) / len(rows)
+        if metrics:
+            for row in rows:
+                metrics.add_scalar(f"miou/{row['condition']}/{row['prompt']}", row["iou_mean"], done)
+            log.info("Step %d: validation mIoU %.1f.", done, 100 * miou)
+        return miou
+
+    def _save(self, done: int, miou: float | None) -> None:
+        description = Description(
+            base=self.backbone.base,
+            additions=self.model.additions,
+            method=self.settings.method,
+            protocol=self.settings.protocol,
+            image_size=self.settings.image_size,
+            step=done,
+            steps=self.steps,
+            validation_miou=miou,
+        )
+        self.folder.save(self.model, self.optimizer, description, validates=self.validation is not None)
