@@ -6,15 +6,7 @@ import click
 from click import Choice, option
 
 import lca
-from lca.settings import (
-    ADAPTERS,
-    DEFAULT_BACKBONE,
-    DEFAULT_EPOCHS,
-    METHODS,
-    PRECISIONS,
-    PROTOCOLS,
-    TrainSettings,
-)
+from lca.settings import ADAPTERS, DEFAULT_BACKBONE, DEFAULT_EPOCHS, METHODS, PRECISIONS, PROTOCOLS, TrainSettings
 from plap.errors import needs_extra
 
 from . import score_views
@@ -36,14 +28,10 @@ def main() -> None:
 
 
 hardware_options = options(
-    option(
-        "--device", metavar="NAME", help="cuda, cuda:N, mps or cpu.  [default: the first of those present]"
-    ),
+    option("--device", metavar="NAME", help="cuda, cuda:N, mps or cpu.  [default: the first of those present]"),
     option("--precision", type=Choice(PRECISIONS), default="auto", help="auto: the fastest the device has."),
 )
-workers_option = option(
-    "--workers", type=int, help="Loader processes.  [default: none on a CPU, up to 12 for a card]"
-)
+workers_option = option("--workers", type=int, help="Loader processes.  [default: none on a CPU, up to 12 for a card]")
 protocol_option = option("--protocol", type=Choice(PROTOCOLS), default=DEFAULTS.protocol)
 backbone_option = option(
     "--backbone",
@@ -51,9 +39,7 @@ backbone_option = option(
     default=DEFAULT_BACKBONE,
     help="sam-vit-base|large|huge, sam2.1-tiny|small|base-plus|large, a Hugging Face name or local weights.",
 )
-base_option = option(
-    "--backbone", metavar="NAME", help="The base weights.  [default: those of the run, or SAM ViT-B]"
-)
+base_option = option("--backbone", metavar="NAME", help="The base weights.  [default: those of the run, or SAM ViT-B]")
 
 
 @main.command(cls=SpreadOptions)
@@ -80,11 +66,7 @@ base_option = option(
 @option("--distillation-weight", default=DEFAULTS.distillation_weight, help="For --method night.")
 @hardware_options
 @workers_option
-@option(
-    "--cache-gb",
-    type=float,
-    help="For the frozen blocks' output.  [default: a large card's spare, or RAM / 4]",
-)
+@option("--cache-gb", type=float, help="For the frozen blocks' output.  [default: a large card's spare, or RAM / 4]")
 @option("--compile/--no-compile", default=None, help="[default: compile long runs on CUDA]")
 @option("--save-every", type=int, help="Steps between checkpoints.  [default: a minute's worth]")
 def train(**settings: Any) -> None:
@@ -96,9 +78,7 @@ def train(**settings: Any) -> None:
 
 @main.command(cls=SpreadOptions)
 @option("--shards", metavar="DIR", required=True)
-@option(
-    "--model", "models", metavar="RUN...", multiple=True, help="Runs or checkpoints to score beside stock."
-)
+@option("--model", "models", metavar="RUN...", multiple=True, help="Runs or checkpoints to score beside stock.")
 @option("--results", metavar="FILE...", multiple=True, help="Other models' COCO results files to score too.")
 @protocol_option
 @option("--image-size", type=int, help="[default: the models' own, or 1024]")
@@ -126,17 +106,11 @@ def evaluate(**settings: Any) -> None:
 @click.argument("images", metavar="[IMAGE|FOLDER]", required=False)
 @option("--model", metavar="RUN", help="[default: the stock backbone]")
 @option("--box", "box", metavar="X0,Y0,X1,Y1", multiple=True, help="One object for each; may be repeated.")
-@option(
-    "--point", "point", metavar="X,Y[,0]", multiple=True, help="One object for each; `,0` marks background."
-)
+@option("--point", "point", metavar="X,Y[,0]", multiple=True, help="One object for each; `,0` marks background.")
 @option("--boxes", metavar="FILE", help="A COCO file of boxes, or a detector's COCO results.")
-@option(
-    "--annotations", metavar="FILE", help="The COCO file that a detector's image and category ids refer to."
-)
+@option("--annotations", metavar="FILE", help="The COCO file that a detector's image and category ids refer to.")
 @option("--min-score", default=0.0, help="Leave out a detector's boxes below this score.")
-@option(
-    "--exif-masks", type=Choice(["upright", "stored"]), help="How --boxes lie on a rotated photo, if unclear."
-)
+@option("--exif-masks", type=Choice(["upright", "stored"]), help="How --boxes lie on a rotated photo, if unclear.")
 @option("--category", default="object", help="What to call objects that have no category.")
 @option("--out", metavar="DIR", default="predictions")
 @option("--overlays/--no-overlays", default=True)

@@ -58,9 +58,7 @@ flip_option = option("--flip", is_flag=True, help="The capture's RGB was saved u
 @source_options
 @option("--download", is_flag=True, help="Fetch VOC or COCO from its publisher first.")
 @flip_option
-@option(
-    "--severity", metavar="LIST", help="From 1,2,3 (mild,moderate,severe), dusk, night.  [default: 1,2,3]"
-)
+@option("--severity", metavar="LIST", help="From 1,2,3 (mild,moderate,severe), dusk, night.  [default: 1,2,3]")
 @option("--variants", default=1, help="Variants of each image at each severity.")
 @option("--seed", default=0)
 @option("--levels", metavar="FILE", help="A TOML file that replaces the levels, ranges and conflicts.")
@@ -73,9 +71,7 @@ def generate(dataset: str, flip: bool, **settings: Any) -> None:
     if flip and dataset != "unity":
         raise click.UsageError("--flip goes with --dataset unity.")
     source = (
-        unity_tools.open_capture(
-            settings["root"], split=settings["split"], flip=flip, skip_bad=settings["skip_bad"]
-        )
+        unity_tools.open_capture(settings["root"], split=settings["split"], flip=flip, skip_bad=settings["skip_bad"])
         if dataset == "unity"
         else dataset
     )
@@ -85,11 +81,7 @@ def generate(dataset: str, flip: bool, **settings: Any) -> None:
 
 @main.command("ingest-unity")
 @click.argument("captures", metavar="CAPTURE...", nargs=-1, required=True)
-@option(
-    "--order",
-    metavar="LIST",
-    help="The levels of a viewpoint's steps, or of the captures: reference,mild,...",
-)
+@option("--order", metavar="LIST", help="The levels of a viewpoint's steps, or of the captures: reference,mild,...")
 @option("--level-field", metavar="METRIC[.FIELD]", help="The metric that holds each frame's level.")
 @option("--lighting", metavar="FILE", help="A lighting config, as `plap unity-rig` writes, for the frames.")
 @option("--viewpoint-field", metavar="METRIC[.FIELD]", help="What names a frame's viewpoint; or `sequence`.")
@@ -103,16 +95,9 @@ def ingest_unity(captures: tuple[str, ...], **settings: Any) -> None:
 
 
 @main.command("ingest-pairs")
-@option(
-    "--dataset",
-    required=True,
-    type=Choice(["voc", "coco", "cityscapes", "folder"]),
-    help="The reference set.",
-)
+@option("--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "folder"]), help="The reference set.")
 @source_options
-@option(
-    "--variant", "variants", metavar="LEVEL=DIR", multiple=True, help="The same scenes under other light."
-)
+@option("--variant", "variants", metavar="LEVEL=DIR", multiple=True, help="The same scenes under other light.")
 @option("--csv", metavar="FILE", help="Pairs, in the columns reference, variant and severity.")
 @output_options
 def ingest_pairs(dataset: str, variants: tuple[str, ...], **settings: Any) -> None:

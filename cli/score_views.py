@@ -21,9 +21,7 @@ def evaluation(outcome: Evaluation) -> None:
     say("mIoU × 100, with 95% paired bootstrap intervals over images.\n")
     _results(outcome.results)
     if outcome.dark_results:
-        say(
-            f"The {outcome.dark_results[0].images:,} photographs that are dark already (mean luma under 60):\n"
-        )
+        say(f"The {outcome.dark_results[0].images:,} photographs that are dark already (mean luma under 60):\n")
         _results(outcome.dark_results)
     if outcome.average_precision:
         table(
@@ -39,10 +37,7 @@ def evaluation(outcome: Evaluation) -> None:
 def _results(results: list[Result]) -> None:
     table(
         ["prompt", "condition", "model", "mIoU", "gain over stock", "drop from clean"],
-        [
-            (row.prompt, row.condition, row.model, *map(row.shown, ("miou", "gain", "drop")))
-            for row in results
-        ],
+        [(row.prompt, row.condition, row.model, *map(row.shown, ("miou", "gain", "drop"))) for row in results],
         text_columns=3,
     )
 

@@ -39,10 +39,7 @@ def details(location: str, manifest: Manifest) -> None:
     _totals(location, manifest)
     say()
     if counts.categories:
-        table(
-            ["category", "instances"],
-            [(name, f"{n:,}") for name, n in Counter(counts.categories).most_common()],
-        )
+        table(["category", "instances"], [(name, f"{n:,}") for name, n in Counter(counts.categories).most_common()])
     if levels := [name for name in manifest.severities if name in counts.operations]:
         names = sorted({name for used in counts.operations.values() for name in used})
         table(
@@ -50,11 +47,7 @@ def details(location: str, manifest: Manifest) -> None:
             [(name, *(f"{counts.operations[level].get(name, 0):,}" for level in levels)) for name in names],
         )
     if counts.skipped:
-        table(
-            ["skipped", "reason"],
-            [(skipped.id, skipped.reason) for skipped in counts.skipped],
-            text_columns=2,
-        )
+        table(["skipped", "reason"], [(skipped.id, skipped.reason) for skipped in counts.skipped], text_columns=2)
 
 
 def quality(rows: list[Quality]) -> None:

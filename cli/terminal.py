@@ -33,9 +33,7 @@ class Commands(click.Group):
         except MemoryError as error:
             raise click.ClickException("Out of memory. Use fewer --workers, or a smaller batch.") from error
         except KeyboardInterrupt:
-            click.echo(
-                "\nInterrupted. Writing shards or training resumes if you run the same command.", err=True
-            )
+            click.echo("\nInterrupted. Writing shards or training resumes if you run the same command.", err=True)
             raise click.exceptions.Exit(130) from None
 
     def run(self, ctx: click.Context) -> Any:
@@ -69,9 +67,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, text_colum
     cells.insert(1, ["-" * width for width in widths])
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        padded = [
-            c + gap if i < text_columns else gap + c for i, (c, gap) in enumerate(zip(row, gaps, strict=True))
-        ]
+        padded = [c + gap if i < text_columns else gap + c for i, (c, gap) in enumerate(zip(row, gaps, strict=True))]
         say("  ".join(padded).rstrip())
     say()
 

@@ -1,4 +1,8 @@
 from .evaluation.evaluator import evaluate as evaluate
+from .exporting import export as export
+from .prediction import predict as predict
+from .predictor import load as load
+from .quality import measure_quality as measure_quality
+from .reproduction import reproduce as reproduce
 from .settings import TrainSettings as TrainSettings
 from .training.trainer import train as train
-from .quality import measure_quality as measure_quality

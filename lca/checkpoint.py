@@ -63,9 +63,7 @@ class Checkpoint:
     description: Description
     weights: dict[str, Tensor]
 
-    def load_backbone(
-        self, hardware: Hardware, source: str | Path | None = None, size: int | None = None
-    ) -> Backbone:
+    def load_backbone(self, hardware: Hardware, source: str | Path | None = None, size: int | None = None) -> Backbone:
         """The base it was trained on: from `source`, from where the run found it, or from Hugging Face."""
         name = self.description.base.name
         if source is None and "/" not in name:
@@ -92,9 +90,7 @@ class Checkpoint:
 def read_checkpoint(run: str | Path) -> Checkpoint:
     """A run folder's best checkpoint, or a checkpoint file."""
     path = Path(run).expanduser()
-    require(
-        path.exists(), f"{path} does not exist. Name a folder that `lca train` wrote, or a checkpoint in it."
-    )
+    require(path.exists(), f"{path} does not exist. Name a folder that `lca train` wrote, or a checkpoint in it.")
     if path.is_dir():
         found = [path / name for name in (BEST, LAST) if (path / name).is_file()]
         require(found, f"{path} holds no checkpoint yet. Name a folder that `lca train` wrote.")
@@ -103,7 +99,5 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
     require("optimizer" not in fields, f"{path} is only for resuming. Use {BEST} or {LAST} beside it.")
     description = msgspec.convert(fields, Description)
     if description.step < description.steps and description.validation_miou is None:
-        log.warning(
-            "%s is from step %d of %d: the run is unfinished.", path, description.step, description.steps
-        )
+        log.warning("%s is from step %d of %d: the run is unfinished.", path, description.step, description.steps)
     return Checkpoint(path, description, weights)

@@ -56,9 +56,7 @@ class Hardware:
         return own
 
 
-def choose_hardware(
-    device: str | None = None, precision: str = "auto", *, distributed: bool = False
-) -> Hardware:
+def choose_hardware(device: str | None = None, precision: str = "auto", *, distributed: bool = False) -> Hardware:
     """CUDA, else MPS, else the CPU. With `distributed`, join torchrun's other processes if there are any."""
     require_choice("--precision", precision, PRECISIONS)
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
@@ -68,9 +66,7 @@ def choose_hardware(
         raise PlapError(f"--device must be cuda, cuda:N, mps or cpu, not {device!r}.") from error
     require(available.get(place.type), f"PyTorch finds no {place.type} device on this machine.")
     if place.type == "cuda":
-        place = torch.device(
-            "cuda", int(os.environ.get("LOCAL_RANK", 0)) if place.index is None else place.index
-        )
+        place = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if place.index is None else place.index)
         require(place.index < torch.cuda.device_count(), f"This machine has no {place}.")
         torch.cuda.set_device(place)
     dtype = _fastest_dtype(place) if precision == "auto" else getattr(torch, precision)

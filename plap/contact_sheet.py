@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -22,9 +21,7 @@ MOST_ROWS = 100
 _INK, _PAPER = (25, 25, 25), (250, 250, 250)
 
 
-def preview(
-    shards: str | Path, *, out: str | Path = "preview.png", count: int = 6, ids: Sequence[str] = ()
-) -> Path:
+def preview(shards: str | Path, *, out: str | Path = "preview.png", count: int = 6, ids: Sequence[str] = ()) -> Path:
     """Draw `count` images spread over the set, or those named in `ids`, into a PNG or JPEG file."""
     shard_set = open_shards(shards)
     image_format = Image.registered_extensions().get(Path(out).suffix.lower())
@@ -60,9 +57,7 @@ def _tiles(sample: Sample, severities: list[str]) -> list[tuple[Pixels, str]]:
     clean = shrink(sample.image.pixels(), TILE)
     largest_first = sorted(sample.instances, key=lambda instance: -instance.rle.area)
     names = ", ".join(dict.fromkeys(instance.category for instance in largest_first))
-    tiles = [
-        (overlay(clean, (instance.mask() for instance in largest_first)), f"{len(largest_first)}: {names}")
-    ]
+    tiles = [(overlay(clean, (instance.mask() for instance in largest_first)), f"{len(largest_first)}: {names}")]
     tiles.append((clean, sample.id))
     for severity in severities:
         variant = next((variant for variant in sample.variants if variant.severity == severity), None)

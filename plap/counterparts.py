@@ -37,8 +37,7 @@ class PairedItem(Item):
 
     def labels(self) -> bytes:
         return (
-            self.reference.labels()
-            + json.dumps([[own.severity, own.lighting] for own in self.counterparts]).encode()
+            self.reference.labels() + json.dumps([[own.severity, own.lighting] for own in self.counterparts]).encode()
         )
 
     def check(self) -> None:
@@ -76,15 +75,11 @@ def write_pairs(
     read: Callable[[Path], Picture] = copy_picture,
 ) -> dict[str, ShardSet]:
     """Write each item with the counterparts listed under its id. `levels` orders names of the user's own."""
-    severities = mildest_first(
-        [*levels, *(own.severity for listed in counterparts.values() for own in listed)]
-    )
+    severities = mildest_first([*levels, *(own.severity for listed in counterparts.values() for own in listed)])
     items = []
     for item in source.items:
         listed = sorted(counterparts.get(item.id, []), key=lambda own: severities.index(own.severity))
-        items.append(
-            PairedItem(item.id, (*item.files, *(own.path for own in listed)), item, tuple(listed), read)
-        )
+        items.append(PairedItem(item.id, (*item.files, *(own.path for own in listed)), item, tuple(listed), read))
     return output.write(
         replace(source, items=items),
         workers,

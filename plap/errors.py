@@ -49,6 +49,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise PlapError(
-            f"This needs {error.name}, which is not installed. "
-            f'In your clone of PLAP-LCA, run: pip install ".[{extra}]"'
+            f'This needs {error.name}, which is not installed. In your clone of PLAP-LCA, run: pip install ".[{extra}]"'
         ) from error

@@ -102,10 +102,10 @@ def read_file(path: Path) -> bytes:
 @contextmanager
 def open_image(path: Path, data: bytes | None = None) -> Iterator[Image.Image]:
     """Open a file, or its `data`. Whatever goes wrong while it is decoded becomes a `BadInput`."""
-    with _naming(path), warnings.catch_warnings(action="ignore"):
-        with Image.open(path if data is None else io.BytesIO(data), formats=FORMATS) as image:
-            check_size(path, *image.size)
-            yield image
+    file = path if data is None else io.BytesIO(data)
+    with _naming(path), warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
+        check_size(path, *image.size)
+        yield image
 
 
 @contextmanager

@@ -10,8 +10,7 @@ MAX_INSTANCES = 100_000
 def check_size(name: object, width: int, height: int) -> None:
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise BadInput(
-            "image too large",
-            f"{name} is {width}×{height}; the limit is {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side",
+            "image too large", f"{name} is {width}×{height}; the limit is {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side"
         )
 
 

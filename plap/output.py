@@ -7,12 +7,12 @@ from typing import Any, TypedDict
 
 from plap.errors import require, require_choice
 from plap.progress import Progress, silent
+from plap.records import Sample
 from plap.shards.manifest import Layout
 from plap.shards.reader import ShardSet
 from plap.shards.tasks import MakeSample
 from plap.shards.writer import Job, Writer
 from plap.sources.base import Dropped, Item, Source
-from plap.records import Sample
 from plap.splitting import split_source
 from plap.workers import Workers
 
@@ -56,9 +56,7 @@ class Output:
         require_choice("--format", self.format, ("parquet", "coco"))
         for option, value in (("--shard-size", self.shard_size), ("--limit", self.limit)):
             require(value is None or value >= 1, f"{option} must be at least 1.")
-        require(
-            self.val_fraction is None or 0 < self.val_fraction < 1, "--val-fraction must lie between 0 and 1."
-        )
+        require(self.val_fraction is None or 0 < self.val_fraction < 1, "--val-fraction must lie between 0 and 1.")
         require(self.val_fraction or not self.group_by, "--group-by needs --val-fraction.")
 
     def start_workers(self) -> Workers:
@@ -77,16 +75,9 @@ class Output:
         """Write the source as one set, or as two with `val_fraction`. Returns them by split."""
         source = replace(source, items=sorted(source.items, key=lambda item: item.id)[: self.limit])
         parts = (
-            split_source(source, self.val_fraction, self.group_by)
-            if self.val_fraction and source.items
-            else [source]
+            split_source(source, self.val_fraction, self.group_by) if self.val_fraction and source.items else [source]
         )
-        settings = {
-            **settings,
-            **source.options,
-            "val_fraction": self.val_fraction,
-            "group_by": self.group_by,
-        }
+        settings = {**settings, **source.options, "val_fraction": self.val_fraction, "group_by": self.group_by}
         # Both are planned before either is written, so that a refusal comes first.
         writers = {
             part.split: Writer(

@@ -21,8 +21,7 @@ def shrink(pixels: Pixels, longest: int) -> Pixels:
 def resample(mask: Mask, like: Pixels) -> Mask:
     """The mask at the picture's size, by nearest pixel."""
     rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for old, new in zip(mask.shape, like.shape[:2], strict=True)
+        ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(mask.shape, like.shape[:2], strict=True)
     )
     return mask[np.ix_(rows, columns)]
 

@@ -45,13 +45,7 @@ def ingest_pairs(
     """
     writing = Output(**output)
     source = open_dataset(
-        dataset,
-        root=root,
-        annotations=annotations,
-        images=images,
-        split=split,
-        crowds=crowds,
-        exif_masks=exif_masks,
+        dataset, root=root, annotations=annotations, images=images, split=split, crowds=crowds, exif_masks=exif_masks
     )
     references = _References(source)
     counterparts: dict[str, list[Counterpart]] = defaultdict(list)
@@ -81,15 +75,10 @@ def ingest_pairs(
         pair(ids, _variant_level(level), path)
 
     for level in dict.fromkeys(levels):
-        lacking = [
-            i.id for i in source.items if all(own.severity != level for own in counterparts.get(i.id, ()))
-        ]
+        lacking = [i.id for i in source.items if all(own.severity != level for own in counterparts.get(i.id, ()))]
         if lacking:
             log.warning(
-                "%d images are stored without a %s photograph:%s",
-                len(lacking),
-                level,
-                bullets(sorted(lacking), 5),
+                "%d images are stored without a %s photograph:%s", len(lacking), level, bullets(sorted(lacking), 5)
             )
     with writing.start_workers() as workers:
         return write_pairs(
@@ -128,9 +117,7 @@ class _References:
                     return self.by_id[name]
         # Under another folder's name it may be another scene, so only a bare name is matched loosely.
         names = sorted(self.by_stem.get(bare.name, ())) if len(path.parts) == 1 else []
-        require(
-            len(names) < 2, f"{written} could be any of these references. Use their folders:{bullets(names)}"
-        )
+        require(len(names) < 2, f"{written} could be any of these references. Use their folders:{bullets(names)}")
         return self.by_id[names[0]] if names else []
 
 
@@ -140,9 +127,7 @@ def _read_csv(path: Path) -> Iterator[tuple[str, str, Path, str]]:
     for delimiter in ",;\t":
         rows = csv_module.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         cells = ([cell.strip() for cell in row] for row in rows)
-        header = next(
-            (names for row in cells if set(_COLUMNS) <= set(names := [c.lower() for c in row])), None
-        )
+        header = next((names for row in cells if set(_COLUMNS) <= set(names := [c.lower() for c in row])), None)
         if header:
             break
     else:
@@ -150,8 +135,6 @@ def _read_csv(path: Path) -> Iterator[tuple[str, str, Path, str]]:
     for row in cells:
         if any(row) and [cell.lower() for cell in row] != header:
             place = f"{path}, line {rows.line_num},"
-            reference, variant, level = (
-                dict(zip(header, row, strict=False)).get(name, "") for name in _COLUMNS
-            )
+            reference, variant, level = (dict(zip(header, row, strict=False)).get(name, "") for name in _COLUMNS)
             require(reference and variant and level, f"{place} needs a reference, a variant and a severity.")
             yield place, reference, path.parent / variant.replace("\\", "/"), level

@@ -14,9 +14,7 @@ from plap.sources.base import Item, Source
 
 def split_source(source: Source, val_fraction: float, group_by: str | None = None) -> list[Source]:
     """The train and val sources. The seed plays no part, so sets made with other seeds agree."""
-    groups = _groups(
-        source.items, _pattern_key(source.items, group_by) if group_by else lambda item: item.scene
-    )
+    groups = _groups(source.items, _pattern_key(source.items, group_by) if group_by else lambda item: item.scene)
     require(len(groups) > 1, "All the images belong to one scene or group, so they cannot be split.")
     wanted = val_fraction * len(source.items)
     val: list[Item] = []
@@ -27,10 +25,7 @@ def split_source(source: Source, val_fraction: float, group_by: str | None = Non
         must_train = name == shuffled[-1] and not train
         must_validate = name == shuffled[-1] and not val
         (val if (closer and not must_train) or must_validate else train).extend(groups[name])
-    return [
-        replace(source, split="train", items=train),
-        replace(source, split="val", items=val, dropped=Counter()),
-    ]
+    return [replace(source, split="train", items=train), replace(source, split="val", items=val, dropped=Counter())]
 
 
 def _pattern_key(items: Sequence[Item], pattern: str) -> Callable[[Item], str]:

@@ -39,9 +39,7 @@ def verify(
             progress("Verifying", len(parts), len(tasks))
     if problems := sorted(problem for part in parts for problem in part.problems):
         raise DamagedShards(f"{shards} failed verification:{bullets(problems, 20)}")
-    return Verified(
-        *(sum(getattr(part, name) for part in parts) for name in ("samples", "redrawn", "without_recipe"))
-    )
+    return Verified(*(sum(getattr(part, name) for part in parts) for name in ("samples", "redrawn", "without_recipe")))
 
 
 def _verify_shard(task: tuple[Folder, Layout, Shard, bool]) -> Verified:

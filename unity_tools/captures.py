@@ -18,8 +18,7 @@ def read_captures(locations: Sequence[str | Path]) -> list[Capture]:
     depth = next(n for n in range(1, 1000) if len({path.parts[-n:] for path in paths}) == len(paths))
     captures = [_read(tidy_name("/".join(path.parts[-depth:]).lstrip("/")), path) for path in paths]
     require(
-        any(frame.masks for capture in captures for frame in capture.frames)
-        or any(c.problems for c in captures),
+        any(frame.masks for capture in captures for frame in capture.frames) or any(c.problems for c in captures),
         f"{', '.join(map(str, paths))} has no instance masks. In Unity, add an Instance Segmentation Labeler "
         "(InstanceSegmentationLabeler) with an ID Label Config to the Perception Camera, and capture again.",
     )

@@ -43,9 +43,7 @@ class CocoMasks(Masks):
         header = self.item.header()
         labels = np.zeros((header.width, header.height), np.uint32).T
         # In an order of their own, so that overlaps come out the same however the file lists them.
-        for number, instance in enumerate(
-            sorted(self.instances(Counter()), key=lambda own: own.rle.counts), 1
-        ):
+        for number, instance in enumerate(sorted(self.instances(Counter()), key=lambda own: own.rle.counts), 1):
             labels[instance.mask()] = number
         return labels
 
@@ -56,10 +54,7 @@ def find_export(location: Path) -> Path | None:
     candidates = find_annotation_files(location)
     # Unity's converter writes bbox.json and semantic.json beside instances.json.
     candidates = [path for path in candidates if "instance" in path.name] or candidates
-    require(
-        len(candidates) < 2,
-        f"{location} holds several COCO files. Name one as the capture:{bullets(candidates)}",
-    )
+    require(len(candidates) < 2, f"{location} holds several COCO files. Name one as the capture:{bullets(candidates)}")
     return candidates[0] if candidates else None
 
 

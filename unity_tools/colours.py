@@ -46,9 +46,7 @@ class ColourMasks(Masks):
     def label_map(self) -> NDArray[np.uint32]:
         with open_image(self.files[0]) as image:
             if image.format != "PNG":
-                raise BadInput(
-                    "unusable mask", f"{self.files[0]} holds a {image.format}, which blurs its colours"
-                )
+                raise BadInput("unusable mask", f"{self.files[0]} holds a {image.format}, which blurs its colours")
             rgba = np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
         return rgba.view("<u4")[..., 0]
 
@@ -57,14 +55,10 @@ class ColourMasks(Masks):
         listed = dict(zip(self.colours, self.categories, strict=True))
         unseen, unlisted = listed.keys() - painted.keys(), painted.keys() - listed.keys() - _BACKGROUNDS
         if unlisted and listed and unseen == listed.keys():
-            raise BadInput(
-                "unusable mask", f"{self.files[0]} has none of its listed colours; was it converted?"
-            )
+            raise BadInput("unusable mask", f"{self.files[0]} has none of its listed colours; was it converted?")
         dropped["listed object with no pixels"] += len(unseen)
         dropped["object missing from the label config"] += len(unlisted)
-        return [
-            Instance(category, painted[colour]) for colour, category in listed.items() if colour in painted
-        ]
+        return [Instance(category, painted[colour]) for colour, category in listed.items() if colour in painted]
 
 
 def colour_masks(
@@ -73,10 +67,7 @@ def colour_masks(
     """Mask entries had no label before Perception 1.0; it is then joined from boxes or rendered object info."""
     named: dict[Any, str] = {}
     for record in (*entries, *(record for values in other_labelers for record in as_list(values))):
-        if (
-            isinstance(record, dict)
-            and (instance := field_of(record, "instanceId", "instance_id")) is not None
-        ):
+        if isinstance(record, dict) and (instance := field_of(record, "instanceId", "instance_id")) is not None:
             name = field_of(record, "labelName", "label_name") or label_names.get(
                 field_of(record, "labelId", "label_id")
             )
@@ -91,12 +82,6 @@ def colour_masks(
 
 def label_names_in(definitions: list[Any]) -> dict[int, str]:
     """Label ids to names, from every labeler's config. The mask labeler's own wins."""
-    masks_last = sorted(
-        definitions, key=lambda own: "instance" in f"{own.get('@type')}{own.get('name')}".lower()
-    )
+    masks_last = sorted(definitions, key=lambda own: "instance" in f"{own.get('@type')}{own.get('name')}".lower())
     labels = [label for definition in masks_last for label in as_list(definition.get("spec"))]
-    return {
-        label["label_id"]: label["label_name"]
-        for label in labels
-        if "label_id" in label and "label_name" in label
-    }
+    return {label["label_id"]: label["label_name"] for label in labels if "label_id" in label and "label_name" in label}

@@ -68,9 +68,7 @@ def camera_key(
     position: Any, rotation: Any, projection: Any, matrix: Any, size: tuple[int, ...] | None
 ) -> tuple[Any, ...]:
     turn = np.outer(rotation or [], rotation or [])  # a quaternion and its negative are one rotation
-    numbers = np.concatenate(
-        [np.ravel(part if part is not None else []) for part in (position, turn, matrix)]
-    )
+    numbers = np.concatenate([np.ravel(part if part is not None else []) for part in (position, turn, matrix)])
     return (*np.floor(numbers.astype(float) * _GRID + _GRID_OFFSET).tolist(), str(projection).lower(), size)
 
 

@@ -45,11 +45,7 @@ def ingest_unity(
     read = read_captures([captures] if isinstance(captures, str | Path) else captures)
     dropped = _tolerate([problem for capture in read for problem in capture.problems], writing.skip_bad)
     stated = read_statements(
-        read,
-        sidecar=lighting,
-        level_field=level_field,
-        viewpoint_field=viewpoint_field,
-        scene_field=scene_field,
+        read, sidecar=lighting, level_field=level_field, viewpoint_field=viewpoint_field, scene_field=scene_field
     )
     with writing.start_workers() as workers:
         pairing = find_viewpoints(stated, workers, writing.progress)
@@ -69,23 +65,15 @@ def ingest_unity(
             for own, reference, _ in pairs
         ]
         counterparts = {
-            reference.id: [
-                Counterpart(levels[f], f.picture, stated[f].lighting) for f in variants if f.picture
-            ]
+            reference.id: [Counterpart(levels[f], f.picture, stated[f].lighting) for f in variants if f.picture]
             for _, reference, variants in pairs
         }
         source = Source(
-            dataset="unity",
-            split=split or "train",
-            items=items,
-            categories=categories_of(items),
-            dropped=dropped,
+            dataset="unity", split=split or "train", items=items, categories=categories_of(items), dropped=dropped
         )
         own_levels = [level for level in ordered if level not in (CLEAN, SKIP)]
         settings = {"producer": "ingest-unity", "flip": flip}
-        return write_pairs(
-            source, counterparts, writing, workers, settings=settings, levels=own_levels, read=reader
-        )
+        return write_pairs(source, counterparts, writing, workers, settings=settings, levels=own_levels, read=reader)
 
 
 def open_capture(
@@ -148,23 +136,18 @@ def _no_pairs(pairing: Pairing) -> PlapError:
         message += f" These share a camera, but objects moved between them:{bullets(misses)}"
         message += "\nStop physics, animation and object randomizers while the lighting changes."
     elif not pairing.maskless:
-        message += (
-            " Every frame has a camera pose of its own; hold the camera still while the lighting changes."
-        )
+        message += " Every frame has a camera pose of its own; hold the camera still while the lighting changes."
     if pairing.maskless:
         message += (
             f"\n{len(pairing.maskless)} frames have no masks. If masks were rendered once for each viewpoint, say "
             "what names it with --viewpoint-field (`sequence`, or a metric)."
         )
-    return PlapError(
-        message + "\nTo relight the frames instead: plap generate --dataset unity --root CAPTURE"
-    )
+    return PlapError(message + "\nTo relight the frames instead: plap generate --dataset unity --root CAPTURE")
 
 
 def _no_levels(viewpoints: list[Viewpoint], levels: dict[Frame, str]) -> PlapError:
     groups = [
-        f"{len(own.frames)} frames: "
-        + ", ".join(f"{f.id} ({levels.get(f, 'no level')})" for f in own.frames[:5])
+        f"{len(own.frames)} frames: " + ", ".join(f"{f.id} ({levels.get(f, 'no level')})" for f in own.frames[:5])
         for own in viewpoints
         if len(own.frames) > 1
     ]

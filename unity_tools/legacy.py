@@ -33,9 +33,7 @@ def read_legacy(name: str, root: Path) -> Capture:
 
     try:
         definitions = rows("annotation_definitions.json", "annotation_definitions")
-        metric_names = {
-            own["id"]: own.get("name") for own in rows("metric_definitions.json", "metric_definitions")
-        }
+        metric_names = {own["id"]: own.get("name") for own in rows("metric_definitions.json", "metric_definitions")}
         metrics = defaultdict(list)
         for row in rows("metrics_*.json", "metrics"):
             row["name"] = metric_names.get(row.get("metric_definition")) or str(row.get("metric_definition"))
@@ -90,9 +88,7 @@ def _frame(
             size = read_header(measured).stored_size
     # Up to 0.9 the world pose is the ego's and the sensor's is an offset; later the ego's is the identity.
     sensor, ego = row["sensor"], row.get("ego") or {}
-    position, rotation = (
-        [*as_list(ego.get(part)), *as_list(sensor.get(part))] for part in ("translation", "rotation")
-    )
+    position, rotation = ([*as_list(ego.get(part)), *as_list(sensor.get(part))] for part in ("translation", "rotation"))
     return Frame(
         capture=capture.name,
         sequence=sequence,

@@ -47,9 +47,7 @@ def read_statements(
     for capture in captures:
         found = _Sidecar(capture.root / SIDECAR) if (capture.root / SIDECAR).is_file() else None
         for frame in capture.frames:
-            config = (
-                (given and given.config(frame)) or _reported(frame) or (found and found.config(frame)) or {}
-            )
+            config = (given and given.config(frame)) or _reported(frame) or (found and found.config(frame)) or {}
             level = levels.get(frame) if level_field else config.get("level")
             viewpoint = viewpoints.get(frame, config.get("viewpoint"))
             # A config that only names a level says less than the capture's own metrics.
@@ -71,9 +69,7 @@ class _Sidecar:
         configs = document if isinstance(document, list) else as_list(document.get("configs", document))
         self.configs: dict[tuple[str, ...], Config] = {}
         for config in configs:
-            require(
-                isinstance(config, dict) and "level" in config, f'Every config in {path} needs a "level".'
-            )
+            require(isinstance(config, dict) and "level" in config, f'Every config in {path} needs a "level".')
             key = (
                 (str(config["file"]).replace("\\", "/"),)
                 if "file" in config
@@ -85,9 +81,7 @@ class _Sidecar:
     def config(self, frame: Frame) -> Config | None:
         parts = frame.picture.parts if frame.picture else ()
         keys = [("/".join(parts[start:]),) for start in range(len(parts))]
-        places = [
-            _place(sequence, step) for sequence in (frame.sequence, None) for step in (frame.step, None)
-        ]
+        places = [_place(sequence, step) for sequence in (frame.sequence, None) for step in (frame.step, None)]
         return next((self.configs[key] for key in (*keys, *places) if key in self.configs), None)
 
 
@@ -124,14 +118,11 @@ def _light_metrics(frame: Frame) -> Config:
     return {"metrics": found} if found else {}
 
 
-def _field_values(
-    frames: list[Frame], option: str, name: str | None, *, whole_sequence: bool
-) -> dict[Frame, Any]:
+def _field_values(frames: list[Frame], option: str, name: str | None, *, whole_sequence: bool) -> dict[Frame, Any]:
     if name is None:
         return {}
     values = {
-        frame: _look_up({"sequence": frame.sequence, "step": frame.step} | frame.metrics, name)
-        for frame in frames
+        frame: _look_up({"sequence": frame.sequence, "step": frame.step} | frame.metrics, name) for frame in frames
     }
     values = {frame: value for frame, value in values.items() if value is not None}
     known = sorted({metric for frame in frames for metric in frame.metrics})
@@ -140,9 +131,7 @@ def _field_values(
         said = defaultdict(set)
         for frame, value in values.items():
             said[frame.capture, frame.sequence].add(value)
-        values |= {
-            frame: min(own) for frame in frames if len(own := said[frame.capture, frame.sequence]) == 1
-        }
+        values |= {frame: min(own) for frame in frames if len(own := said[frame.capture, frame.sequence]) == 1}
     return values
 
 
@@ -153,9 +142,7 @@ def _look_up(value: Any, path: str) -> Any:
         if not path and not isinstance(record, dict | list):
             found.add(record)
         elif isinstance(record, dict):
-            keys = [
-                key for key in record if f"{path}.".startswith(f"{key}.") or (not path and len(record) == 1)
-            ]
+            keys = [key for key in record if f"{path}.".startswith(f"{key}.") or (not path and len(record) == 1)]
             found |= {_look_up(record[key], path[len(key) + 1 :]) for key in keys}
     found.discard(None)
     return found.pop() if len(found) == 1 else None

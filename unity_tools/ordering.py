@@ -31,9 +31,7 @@ def levels_by_order(viewpoints: list[Viewpoint], order: list[str], captures: lis
     for viewpoint in viewpoints:
         in_sequence = grouped(viewpoint.frames, lambda frame: (frame.capture, frame.sensor, frame.sequence))
         stepped = any(len(run) > 1 for run in in_sequence)
-        runs += (
-            in_sequence if stepped else grouped(viewpoint.frames, lambda frame: (frame.capture, frame.sensor))
-        )
+        runs += in_sequence if stepped else grouped(viewpoint.frames, lambda frame: (frame.capture, frame.sensor))
     complete = [run for run in runs if len(run) == len(order)]
     levels = {frame: level for run in complete for frame, level in zip(run, order, strict=True)}
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -44,14 +45,9 @@ def grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 def find_viewpoints(stated: dict[Frame, Stated], workers: Workers, progress: Progress) -> Pairing:
     masked = {frame: frame.masks for frame in stated if frame.masks}
     # A frame alone at its pose has nothing to be compared with.
-    rivals = [
-        frame for same in grouped(masked, lambda frame: frame.camera) if len(same) > 1 for frame in same
-    ]
+    rivals = [frame for same in grouped(masked, lambda frame: frame.camera) if len(same) > 1 for frame in same]
     tasks = [
-        [
-            (number, masked[rivals[number]])
-            for number in range(start, min(start + _MASKS_PER_TASK, len(rivals)))
-        ]
+        [(number, masked[rivals[number]]) for number in range(start, min(start + _MASKS_PER_TASK, len(rivals)))]
         for start in range(0, len(rivals), _MASKS_PER_TASK)
     ]
     partitions: dict[Frame, str | BadInput] = {}
@@ -75,9 +71,7 @@ def find_viewpoints(stated: dict[Frame, Stated], workers: Workers, progress: Pro
             (options[0].frames if lent else pairing.maskless).append(frame)
     order = {frame: number for number, frame in enumerate(stated)}
     for viewpoint in pairing.viewpoints:
-        viewpoint.frames = sorted(
-            (frame for frame in viewpoint.frames if frame.picture), key=order.__getitem__
-        )
+        viewpoint.frames = sorted((frame for frame in viewpoint.frames if frame.picture), key=order.__getitem__)
     return pairing
 
 
@@ -101,9 +95,7 @@ def _partition(masks: Masks) -> str:
     flat = labels.ravel()
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
     _, first_run, region = np.unique(flat[starts], return_index=True, return_inverse=True)
-    return xxhash.xxh3_128_hexdigest(
-        np.concatenate([labels.shape, starts, first_run[region]]).astype("<i8").data
-    )
+    return xxhash.xxh3_128_hexdigest(np.concatenate([labels.shape, starts, first_run[region]]).astype("<i8").data)
 
 
 def near_misses(viewpoints: list[Viewpoint], most: int = 5) -> list[str]:
@@ -111,12 +103,10 @@ def near_misses(viewpoints: list[Viewpoint], most: int = 5) -> list[str]:
     shown = [viewpoint for viewpoint in viewpoints if viewpoint.frames]
     lines = []
     for same_camera in grouped(shown, lambda viewpoint: viewpoint.frames[0].camera):
-        for first, second in zip(same_camera, same_camera[1:], strict=False):
+        for first, second in pairwise(same_camera):
             if len(lines) < most:
                 share = _differing_share(first.masks, second.masks)
-                lines.append(
-                    f"{first.frames[0].id} and {second.frames[0].id}: {share:.2%} of the pixels differ"
-                )
+                lines.append(f"{first.frames[0].id} and {second.frames[0].id}: {share:.2%} of the pixels differ")
     return lines
 
 

@@ -37,10 +37,7 @@ def write_rig(viewpoints: int = 16, *, seed: int = 0, out: str | Path = "unity-r
         Path(out, RANDOMIZER.name): RANDOMIZER.read_bytes(),
     }
     for path, data in files.items():
-        require(
-            not path.exists() or path.read_bytes() == data,
-            f"{path} exists and differs. Choose another --out.",
-        )
+        require(not path.exists() or path.read_bytes() == data, f"{path} exists and differs. Choose another --out.")
     return [save_file(path, data) for path, data in files.items()]
 
 
@@ -65,16 +62,12 @@ def _config(seed: int, viewpoint: int, level: str) -> dict[str, Any]:
 
     # Unity points a light along its z axis, so turning it about x by the elevation aims it down from there.
     rotation = [draws.uniform(*elevations), draws.uniform(0, 360), 0]
-    lights = [
-        _light("Sun", "Directional", sun * SUN_LUX, "Lux", draws.uniform(*temperatures), rotation, [0, 0, 0])
-    ]
+    lights = [_light("Sun", "Directional", sun * SUN_LUX, "Lux", draws.uniform(*temperatures), rotation, [0, 0, 0])]
     for name in LAMPS:
         height = 1.2 if name == "Ceiling" else draws.uniform(-0.3, 0.8)
         position = [draws.uniform(-1.2, 1.2), height, draws.uniform(0.3, 1.5)]
         lights.append(
-            _light(
-                name, "Point", lumens.get(name, 0), "Lumen", draws.uniform(*temperatures), [0, 0, 0], position
-            )
+            _light(name, "Point", lumens.get(name, 0), "Lumen", draws.uniform(*temperatures), [0, 0, 0], position)
         )
     return {
         "viewpoint": viewpoint,
@@ -87,13 +80,7 @@ def _config(seed: int, viewpoint: int, level: str) -> dict[str, Any]:
 
 
 def _light(
-    name: str,
-    kind: str,
-    intensity: float,
-    unit: str,
-    kelvin: float,
-    rotation: list[float],
-    position: list[float],
+    name: str, kind: str, intensity: float, unit: str, kelvin: float, rotation: list[float], position: list[float]
 ) -> dict[str, Any]:
     return {
         "name": name,

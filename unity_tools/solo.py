@@ -21,17 +21,11 @@ def read_solo(name: str, root: Path) -> Capture:
     """The folders are listed, since `metadata.json` is missing after a crash and its totals can be wrong."""
     listing = root / "annotation_definitions.json"
     definitions = read_json(listing, "Perception's annotation definitions", dict) if listing.exists() else {}
-    label_names = label_names_in(
-        as_list(field_of(definitions, "annotationDefinitions", "annotation_definitions"))
-    )
+    label_names = label_names_in(as_list(field_of(definitions, "annotationDefinitions", "annotation_definitions")))
     numbered = {
         (int(match[1]), int(match[2])): path
         for path in root.glob(_FRAME_FILES)
-        if (
-            match := re.fullmatch(
-                r"sequence\.(\d+)/step(\d+)\.frame_data\.json", f"{path.parent.name}/{path.name}"
-            )
-        )
+        if (match := re.fullmatch(r"sequence\.(\d+)/step(\d+)\.frame_data\.json", f"{path.parent.name}/{path.name}"))
     }
     capture = Capture(name, root)
     for (sequence, step), path in sorted(numbered.items()):
@@ -40,9 +34,7 @@ def read_solo(name: str, root: Path) -> Capture:
         except PlapError as error:
             capture.problems.append(BadInput("unreadable frame file", str(error)))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
-            capture.problems.append(
-                BadInput("unreadable frame file", f"{path} is not laid out as SOLO ({error!r})")
-            )
+            capture.problems.append(BadInput("unreadable frame file", f"{path} is not laid out as SOLO ({error!r})"))
     return capture
 
 
@@ -57,11 +49,7 @@ def _frames(name: str, sequence: int, step: int, path: Path, label_names: dict[i
         }
         annotations = as_list(view.get("annotations"))
         # By type: a labeler's id is the user's text.
-        painted = [
-            own
-            for own in annotations
-            if "InstanceSegmentation" in own.get("@type", "") and own.get("filename")
-        ]
+        painted = [own for own in annotations if "InstanceSegmentation" in own.get("@type", "") and own.get("filename")]
         fullest: Any = max(painted, key=lambda own: len(as_list(own.get("instances"))), default=None)
         labelled = [*(own.get("values") for own in annotations), *metrics.values()]
         yield Frame(

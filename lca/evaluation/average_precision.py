@@ -46,19 +46,11 @@ def average_precisions(
     rows = []
     for condition in conditions:
         for model in scores["model"].unique().to_pylist():
-            chosen = (
-                (pc.field("model") == model)
-                & (pc.field("condition") == condition)
-                & pc.field("mask").is_valid()
-            )
+            chosen = (pc.field("model") == model) & (pc.field("condition") == condition) & pc.field("mask").is_valid()
             found: dict[PictureKey, list[Detection]] = {}
-            for row in (
-                scores.filter(chosen).select(["sample", "variant", "category", "score", "mask"]).to_pylist()
-            ):
+            for row in scores.filter(chosen).select(["sample", "variant", "category", "score", "mask"]).to_pylist():
                 like = truths[row["sample"]][0].rle
-                detection = Detection(
-                    row["category"], Rle(like.height, like.width, row["mask"]), row["score"]
-                )
+                detection = Detection(row["category"], Rle(like.height, like.width, row["mask"]), row["score"])
                 found.setdefault((row["sample"], row["variant"]), []).append(detection)
             if model in unprompted:  # all of its detections count, matched to an object or not
                 found = {picture: unprompted[model].get(picture, []) for picture in found}
@@ -87,8 +79,7 @@ def _coco_ap(truths: list[tuple[Instance, ...]], detections: list[list[Detection
         ]
         document: Any = {
             "images": [
-                {"id": i, "height": own[0].rle.height, "width": own[0].rle.width}
-                for i, own in enumerate(truths)
+                {"id": i, "height": own[0].rle.height, "width": own[0].rle.width} for i, own in enumerate(truths)
             ],
             "categories": [{"id": number} for number in ids.values()],
             "annotations": [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)],

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lca.checkpoint import Checkpoint, read_checkpoint
 from lca.evaluation.average_precision import average_precisions
 from lca.evaluation.external import ResultsFile
-from lca.evaluation.outcome import Evaluation
+from lca.evaluation.outcome import Evaluation, to_parquet
 from lca.evaluation.scoring import Scoring, score_models
 from lca.evaluation.summary import STOCK, summarise
 from lca.hardware import Hardware, choose_hardware
@@ -68,9 +68,9 @@ def evaluate(
     kinds = _pick("--prompt", prompt, KINDS[protocol], {})
     positions = [position for position, key in enumerate(shard_set.index()) if key.objects][:limit]
     require(positions, f"{shards} holds no labelled objects to score.")
-    runs = _name(models, {STOCK})
+    runs = name_paths(models, {STOCK})
     checkpoints = {name: read_checkpoint(path) for name, path in runs.items()}
-    files = {name: ResultsFile(path, shard_set) for name, path in _name(results, {STOCK, *runs}).items()}
+    files = {name: ResultsFile(path, shard_set) for name, path in name_paths(results, {STOCK, *runs}).items()}
     for destination in (json, instances, report):
         check_destination(destination)
 
@@ -79,20 +79,14 @@ def evaluate(
     segmenters = {STOCK: Segmenter(base)} | {name: own.attach(base) for name, own in checkpoints.items()}
     for name, checkpoint in checkpoints.items():
         if (trained := checkpoint.description).protocol != protocol or trained.image_size != base.image_size:
-            log.warning(
-                "%s was trained at %d px under the %s protocol.", name, trained.image_size, trained.protocol
-            )
-    log.info(
-        "Scoring %d images with %s at %d px on %s.", len(positions), base.base.name, base.image_size, hardware
-    )
+            log.warning("%s was trained at %d px under the %s protocol.", name, trained.image_size, trained.protocol)
+    log.info("Scoring %d images with %s at %d px on %s.", len(positions), base.base.name, base.image_size, hardware)
 
     scoring = Scoring(
         shard_set, base.framing(protocol), protocol, seed, conditions, kinds, keep_masks=ap or bool(report)
     )
     scores = score_models(segmenters, scoring, positions, hardware, workers, progress)
-    scores = pa.concat_tables(
-        [scores, *(file.score(name, scores, scoring, hardware) for name, file in files.items())]
-    )
+    scores = pa.concat_tables([scores, *(file.score(name, scores, scoring, hardware) for name, file in files.items())])
     dark = scores.filter((pc.field("clean_luma") < DARK_LUMA) & (pc.field("condition") == CLEAN))
     detections = {name: file.detections for name, file in files.items()}
     evaluation = Evaluation(
@@ -109,16 +103,14 @@ def evaluate(
         },
         results=summarise(scores, conditions, seed),
         dark_results=summarise(dark, conditions, seed) if len(dark) else [],
-        average_precision=average_precisions(shard_set, scores, detections, conditions)
-        if scoring.keep_masks
-        else [],
+        average_precision=average_precisions(shard_set, scores, detections, conditions) if scoring.keep_masks else [],
         instances=scores,
     )
     if hardware.is_first:
         if json:
             save_file(json, evaluation.to_json())
         if instances:
-            save_file(instances, evaluation.to_parquet())
+            save_file(instances, to_parquet(scores))
         if report:
             from lca.report.page import render_report  # plotting is slow to import
 
@@ -126,9 +118,7 @@ def evaluate(
     return evaluation
 
 
-def _pick(
-    option: str, asked: str | Iterable[str] | None, known: Sequence[str], aliases: dict[str, str]
-) -> list[str]:
+def _pick(option: str, asked: str | Iterable[str] | None, known: Sequence[str], aliases: dict[str, str]) -> list[str]:
     if asked is None:
         return list(known)
     words = asked.split(",") if isinstance(asked, str) else asked
@@ -138,20 +128,14 @@ def _pick(
     return [name for name in known if name in wanted]
 
 
-def _name(paths: Named, taken: set[str]) -> dict[str, str | Path]:
+def name_paths(paths: Named, taken: set[str]) -> dict[str, str | Path]:
     if isinstance(paths, Mapping):
-        require(
-            not taken & paths.keys(), f"These names are taken: {', '.join(sorted(taken & paths.keys()))}."
-        )
+        require(not taken & paths.keys(), f"These names are taken: {', '.join(sorted(taken & paths.keys()))}.")
         return dict(paths)
     named: dict[str, str | Path] = {}
     for path in [paths] if isinstance(paths, str | Path) else dict.fromkeys(paths):
         whole = Path(path).absolute()
-        options = [
-            whole.name if whole.is_dir() else whole.stem,
-            f"{whole.parent.name}/{whole.name}",
-            str(whole),
-        ]
+        options = [whole.name if whole.is_dir() else whole.stem, f"{whole.parent.name}/{whole.name}", str(whole)]
         named[next((name for name in options if name not in taken and name not in named), str(whole))] = path
     return named
 
@@ -160,12 +144,7 @@ def _shared_backbone(
     checkpoints: list[Checkpoint], source: str | Path | None, image_size: int | None, hardware: Hardware
 ) -> Backbone:
     if not checkpoints:
-        return load_backbone(
-            source or DEFAULT_BACKBONE, FULL_SIZE if image_size is None else image_size, hardware
-        )
+        return load_backbone(source or DEFAULT_BACKBONE, FULL_SIZE if image_size is None else image_size, hardware)
     sizes = sorted({checkpoint.description.image_size for checkpoint in checkpoints})
-    require(
-        image_size or len(sizes) == 1,
-        f"The models were trained at sizes {sizes}. Choose one with --image-size.",
-    )
+    require(image_size or len(sizes) == 1, f"The models were trained at sizes {sizes}. Choose one with --image-size.")
     return checkpoints[0].load_backbone(hardware, source, image_size)

@@ -44,24 +44,15 @@ class ResultsFile:
         self.categories = {
             own: category.name
             for category in shards.manifest.categories
-            for own in (
-                category.source_ids
-                if category.source_ids and not self.covers_variants
-                else [str(category.id)]
-            )
+            for own in (category.source_ids if category.source_ids and not self.covers_variants else [str(category.id)])
         }
         unknown = {key(entry.category_id) for entry in entries} - self.categories.keys()
-        require(
-            not unknown, f"{path} uses category ids that the shards do not have:{bullets(sorted(unknown))}"
-        )
+        require(not unknown, f"{path} uses category ids that the shards do not have:{bullets(sorted(unknown))}")
         self.entries: dict[PictureKey, list[_Entry]] = defaultdict(list)
         for entry in entries:
             if picture := pictures.get(key(entry.image_id)):
                 self.entries[picture].append(entry)
-        require(
-            self.entries,
-            f"No image id in {path} is in {shards.folder}, whose ids begin:{bullets(pictures, 3)}",
-        )
+        require(self.entries, f"No image id in {path} is in {shards.folder}, whose ids begin:{bullets(pictures, 3)}")
         # A model that was only given the clean pictures has not failed on the others.
         self.covers_variants &= any(variant >= 0 for _, variant in self.entries)
         self.detections: dict[PictureKey, list[Detection]] = {}
@@ -81,12 +72,8 @@ class ResultsFile:
             rows.append(row if row["prompt"] == first_kind else row | {"mask": None})
         return pa.Table.from_pylist(rows, SCHEMA)
 
-    def _match(
-        self, picture: PictureKey, sample: Sample, scoring: Scoring, hardware: Hardware
-    ) -> list[dict[str, Any]]:
-        detections = self.detections[picture] = [
-            self._detection(entry, sample) for entry in self.entries[picture]
-        ]
+    def _match(self, picture: PictureKey, sample: Sample, scoring: Scoring, hardware: Hardware) -> list[dict[str, Any]]:
+        detections = self.detections[picture] = [self._detection(entry, sample) for entry in self.entries[picture]]
         chosen = _pair_up(sample, detections)
         nothing = Rle.from_runs([sample.height * sample.width], sample.height, sample.width)
         judge = Judge(sample, scoring, hardware)
@@ -123,16 +110,8 @@ def _pair_up(sample: Sample, detections: Sequence[Detection]) -> list[Detection 
 
 
 def _shard_ids(shards: ShardSet) -> dict[str, PictureKey]:
-    samples = [
-        ids
-        for shard in shards.manifest.shards
-        for ids in CocoJsonShard(shards.folder, shard.path).image_ids()
-    ]
-    return {
-        str(own): (position, place - 1)
-        for position, ids in enumerate(samples)
-        for place, own in enumerate(ids)
-    }
+    samples = [ids for shard in shards.manifest.shards for ids in CocoJsonShard(shards.folder, shard.path).image_ids()]
+    return {str(own): (position, place - 1) for position, ids in enumerate(samples) for place, own in enumerate(ids)}
 
 
 def _source_ids(shards: ShardSet) -> dict[str, PictureKey]:

@@ -36,7 +36,8 @@ class Evaluation:
         }
         return json.dumps({"settings": self.settings, **tables}, indent=2).encode() + b"\n"
 
-    def to_parquet(self) -> bytes:
-        sink = pa.BufferOutputStream()
-        pq.write_table(self.instances, sink)
-        return sink.getvalue().to_pybytes()
+
+def to_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return sink.getvalue().to_pybytes()

@@ -96,9 +96,7 @@ class Scoring:
         views, cues = self.views(sample), self.cues(sample)
         canvases = torch.stack([self.framing.place(picture.pixels()) for _, picture in views])
         *colours, area = canvases[0, :, ::4, ::4].sum((1, 2)).tolist()
-        prompts = {
-            kind: make_prompts(cues, kind, self.protocol) for kind in self.kinds or KINDS[self.protocol]
-        }
+        prompts = {kind: make_prompts(cues, kind, self.protocol) for kind in self.kinds or KINDS[self.protocol]}
         labels = Sample(
             id=sample.id,
             image=Picture(b""),  # the canvases stand in for the pictures
@@ -130,9 +128,7 @@ def score_models(
     return table.sort_by("sample")
 
 
-def _score_scene(
-    models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware
-) -> pa.RecordBatch:
+def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware) -> pa.RecordBatch:
     sample, objects = scene.sample, scene.sample.objects
     judge = Judge(sample, scoring, hardware)
     prompts = {kind: own.to(hardware.device) for kind, own in scene.prompts.items()}
@@ -166,9 +162,7 @@ def _score_scene(
     return pa.RecordBatch.from_pydict(columns, SCHEMA)
 
 
-def _encoded(
-    models: dict[str, Segmenter], scene: Scene, hardware: Hardware
-) -> Iterator[tuple[View, str, Features]]:
+def _encoded(models: dict[str, Segmenter], scene: Scene, hardware: Hardware) -> Iterator[tuple[View, str, Features]]:
     """Each picture's features under each model. The frozen trunk runs once for all of them."""
     backbone = next(iter(models.values())).backbone
     positions = set().union(*(model.constants for model in models.values()))
@@ -205,11 +199,7 @@ class Judge:
         return self.framing.restore(logits, self.size)[:, 0] > 0
 
     def ious(self, found: Tensor, rows: slice) -> Tensor:
-        truth = (
-            self._truths[rows]
-            if self._truths is not None
-            else self.placed([o.rle for o in self.objects[rows]])
-        )
+        truth = self._truths[rows] if self._truths is not None else self.placed([o.rle for o in self.objects[rows]])
         both, either = found & truth, found | truth
         if self.kept is not None:
             both, either = both & self.kept, either & self.kept
@@ -221,9 +211,7 @@ class Judge:
         return [Rle.from_mask(columns.T).counts for columns in found.mT.contiguous().cpu().numpy()]
 
     def placed(self, masks: list[Rle]) -> Tensor:
-        columns = torch.from_numpy(np.stack([rle.decode().T for rle in masks])).to(
-            self.device, non_blocking=True
-        )
+        columns = torch.from_numpy(np.stack([rle.decode().T for rle in masks])).to(self.device, non_blocking=True)
         if self.size != self.own_size:
             columns = F.interpolate(columns[None].byte(), self.size, mode="nearest-exact")[0].bool()
         return columns.mT.contiguous()

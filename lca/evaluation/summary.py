@@ -39,9 +39,7 @@ class Result:
         if (value := getattr(self, figure)) is None:
             return ""
         sign = "+" if figure == "gain" else ""
-        middle, low, high = (
-            f"{100 * number:{sign}z.1f}" for number in (value, *getattr(self, f"{figure}_interval"))
-        )
+        middle, low, high = (f"{100 * number:{sign}z.1f}" for number in (value, *getattr(self, f"{figure}_interval")))
         return f"{middle} [{low}, {high}]"
 
 
@@ -70,12 +68,10 @@ def _interval(means: NDArray[np.float64]) -> Interval:
     return low, high
 
 
-def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0) -> list[Result]:
-    """A result for each prompt kind, condition and model."""
+def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseline: str = STOCK) -> list[Result]:
+    """A result for each prompt kind, condition and model, with gains over the model `baseline`."""
     keys = ["prompt", "condition", "model"]
-    by_image = scores.group_by([*keys, "sample"], use_threads=False).aggregate(
-        [("iou", "sum"), ("iou", "count")]
-    )
+    by_image = scores.group_by([*keys, "sample"], use_threads=False).aggregate([("iou", "sum"), ("iou", "count")])
     places = {sample: place for place, sample in enumerate(sorted(by_image["sample"].unique().to_pylist()))}
     totals: dict[tuple[str, ...], Totals] = {}
     for row in by_image.to_pylist():
@@ -92,22 +88,12 @@ def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0) -> lis
 
     prompts, models = (scores[name].unique().to_pylist() for name in ("prompt", "model"))
     results = []
-    for key in sorted(
-        totals, key=lambda k: (prompts.index(k[0]), conditions.index(k[1]), models.index(k[2]))
-    ):
+    for key in sorted(totals, key=lambda k: (prompts.index(k[0]), conditions.index(k[1]), models.index(k[2]))):
         prompt, condition, model = key
-        own, stock, clean = (
-            totals[key],
-            totals.get((prompt, condition, STOCK)),
-            totals.get((prompt, CLEAN, model)),
-        )
+        own, stock, clean = (totals[key], totals.get((prompt, condition, baseline)), totals.get((prompt, CLEAN, model)))
         means = bootstrap.means(own)
-        gain, gain_interval = _estimate(
-            None if stock is None or stock is own else difference(own, stock, own)
-        )
-        drop, drop_interval = _estimate(
-            None if clean is None or clean is own else difference(clean, own, own)
-        )
+        gain, gain_interval = _estimate(None if stock is None or stock is own else difference(own, stock, own))
+        drop, drop_interval = _estimate(None if clean is None or clean is own else difference(clean, own, own))
         results.append(
             Result(
                 model=model,

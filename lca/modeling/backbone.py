@@ -56,9 +56,10 @@ class Backbone(nn.Module, ABC):
     pixel_mean: Tensor
     pixel_std: Tensor
 
-    def __init__(self, base: Base, image_size: int, multiple: int) -> None:
+    def __init__(self, name: str, stock: nn.Module, image_size: int, multiple: int) -> None:
         super().__init__()
-        self.base = base
+        self.base = Base.of(name, stock.state_dict())
+        self.stock_size = sum(parameter.numel() for parameter in stock.parameters())
         self.image_size = image_size
         self.canvas = -(-image_size // multiple) * multiple
         self.dtype = torch.float32
@@ -73,9 +74,7 @@ class Backbone(nn.Module, ABC):
     def neck(self, outlets: list[Tensor]) -> Features: ...
 
     @abstractmethod
-    def decode(
-        self, decoder: nn.Module, features: Features, tokens: Tensor, dense: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def decode(self, decoder: nn.Module, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
         """N x 4 x h x w logits and N x 4 predicted IoUs: the single-mask output, then the three others.
 
         `decoder` is this backbone's or a tuned copy. `features` and `dense` have N rows, or one for all.

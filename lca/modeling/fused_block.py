@@ -35,9 +35,7 @@ class FusedBlock(nn.Module):
         self.register_buffer("value_bias", value_bias.clone())
         one_hot = torch.eye(self.side)
         codes = torch.cat([one_hot.repeat_interleave(self.side, 0), one_hot.repeat(self.side, 1)], 1)
-        self.spare = (
-            -(block.attn.rel_pos_h.shape[1] + 2 * self.side) % 8
-        )  # CUDA's kernels want multiples of 8
+        self.spare = -(block.attn.rel_pos_h.shape[1] + 2 * self.side) % 8  # CUDA's kernels want multiples of 8
         self.register_buffer("key_codes", F.pad(codes, (0, self.spare)))
 
     def forward(self, x: Tensor) -> Tensor:

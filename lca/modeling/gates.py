@@ -10,9 +10,7 @@ class ChannelGate(nn.Module):
 
     def __init__(self, width: int, hidden: int = 16) -> None:
         super().__init__()
-        self.mlp = nn.Sequential(
-            nn.Linear(width, hidden, bias=False), nn.ReLU(), nn.Linear(hidden, width, bias=False)
-        )
+        self.mlp = nn.Sequential(nn.Linear(width, hidden, bias=False), nn.ReLU(), nn.Linear(hidden, width, bias=False))
 
     def forward(self, x: Tensor) -> Tensor:
         # amax, unlike adaptive max pooling, has a deterministic backward pass on CUDA.

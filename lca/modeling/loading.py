@@ -41,14 +41,11 @@ def load_backbone(source: str | Path, image_size: int, hardware: Hardware) -> Ba
 
 def _download(repository: str) -> Path:
     require(
-        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository)
-        and not repository.endswith((".pth", ".pt", ".safetensors")),
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository) and not repository.endswith((".pth", ".pt", ".safetensors")),
         f"The backbone {repository!r} is not a file, a Hugging Face repository or one of {', '.join(NAMES)}.",
     )
     try:
-        files = [
-            huggingface_hub.hf_hub_download(repository, name) for name in ("config.json", "model.safetensors")
-        ]
+        files = [huggingface_hub.hf_hub_download(repository, name) for name in ("config.json", "model.safetensors")]
     except (OSError, ValueError) as error:
         raise PlapError(
             f"Cannot fetch {repository} from Hugging Face ({str(error).splitlines()[0]}). "

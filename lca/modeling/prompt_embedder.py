@@ -15,13 +15,7 @@ class PromptEmbedder(nn.Module):
     grid_positions: Tensor
 
     def __init__(
-        self,
-        frequencies: Tensor,
-        label_vectors: Tensor,
-        no_mask: Tensor,
-        mask_net: nn.Module,
-        canvas: int,
-        grid: int,
+        self, frequencies: Tensor, label_vectors: Tensor, no_mask: Tensor, mask_net: nn.Module, canvas: int, grid: int
     ) -> None:
         """`label_vectors` is 5 x C, one for each label from `PADDING` to `BOTTOM_RIGHT`."""
         super().__init__()

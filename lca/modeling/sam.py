@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lca.modeling.backbone import Backbone, Base, Features, output_heads
+from lca.modeling.backbone import Backbone, Features, output_heads
 from lca.modeling.fused_block import FusedBlock
 from lca.modeling.prompt_embedder import PromptEmbedder
 from lca.modeling.sam_weights import read_sam
@@ -24,7 +24,7 @@ class SamBackbone(Backbone):
 
     def __init__(self, name: str, path: Path, image_size: int) -> None:
         sam = read_sam(path)
-        super().__init__(Base.of(name, sam.state_dict()), image_size, PATCH)
+        super().__init__(name, sam, image_size, PATCH)
         self.path = path
         encoder, prompts = sam.image_encoder, sam.prompt_encoder
         grid, width = self.canvas // PATCH, encoder.pos_embed.shape[-1]
@@ -55,9 +55,7 @@ class SamBackbone(Backbone):
         x = _channel_norm(first_norm, project(outlets[0].permute(0, 3, 1, 2)))
         return (_channel_norm(second_norm, mix(x)),)
 
-    def decode(
-        self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def decode(self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
         # The stock forward pass takes one image at a time and drops the outputs it was not asked for.
         count = tokens.shape[0]
         outputs = torch.cat([decoder.iou_token.weight, decoder.mask_tokens.weight]).expand(count, -1, -1)
@@ -77,6 +75,4 @@ class SamBackbone(Backbone):
 
 def _channel_norm(norm: Any, x: Tensor) -> Tensor:
     """SAM's LayerNorm2d in one kernel. Its own squares the input, which overflows float16."""
-    return F.layer_norm(x.permute(0, 2, 3, 1), norm.weight.shape, norm.weight, norm.bias, norm.eps).permute(
-        0, 3, 1, 2
-    )
+    return F.layer_norm(x.permute(0, 2, 3, 1), norm.weight.shape, norm.weight, norm.bias, norm.eps).permute(0, 3, 1, 2)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lca.modeling.backbone import Backbone, Base, Features, output_heads
+from lca.modeling.backbone import Backbone, Features, output_heads
 from lca.modeling.prompt_embedder import PromptEmbedder
 from plap.errors import bullets, needs_extra, require
 
@@ -25,7 +25,7 @@ class Sam2Backbone(Backbone):
 
     def __init__(self, name: str, folder: Path, image_size: int) -> None:
         model = _read_model(folder)
-        super().__init__(Base.of(name, model.state_dict()), image_size, multiple=32)
+        super().__init__(name, model, image_size, multiple=32)
         hiera, prompts, decoder = model.vision_encoder.backbone, model.prompt_encoder, model.mask_decoder
 
         self.patch_embed = hiera.patch_embed
@@ -62,14 +62,10 @@ class Sam2Backbone(Backbone):
         embedding = middle + F.interpolate(coarse, scale_factor=2.0) + self.no_memory
         return embedding, self.narrow[0](finest), self.narrow[1](fine)
 
-    def decode(
-        self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def decode(self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
         embedding, finest, fine = features
         count = tokens.shape[0]
-        outputs = torch.cat(
-            [decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight]
-        )
+        outputs = torch.cat([decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight])
         image = (embedding + dense).to(self.dtype).expand(count, -1, -1, -1)
         tokens, attended = decoder.transformer(
             point_embeddings=torch.cat([outputs.expand(count, -1, -1), tokens], 1)[:, None],
@@ -77,9 +73,7 @@ class Sam2Backbone(Backbone):
             image_positional_embeddings=self.prompts.grid_positions.to(self.dtype),
             attention_similarity=None,
         )
-        upscaled = (
-            decoder.upscale_conv1(attended[:, 0].unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)) + fine
-        )
+        upscaled = decoder.upscale_conv1(attended[:, 0].unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)) + fine
         upscaled = decoder.activation(decoder.upscale_layer_norm(upscaled))
         upscaled = decoder.activation(decoder.upscale_conv2(upscaled) + finest)
         logits, ious = output_heads(decoder, tokens[:, 0, 1:], upscaled)
@@ -101,8 +95,5 @@ def _read_model(folder: Path) -> Any:
         )
     finally:
         transformers.logging.set_verbosity(verbosity)
-    require(
-        not report["missing_keys"],
-        f"{folder} lacks weights of SAM 2.1:{bullets(sorted(report['missing_keys']))}",
-    )
+    require(not report["missing_keys"], f"{folder} lacks weights of SAM 2.1:{bullets(sorted(report['missing_keys']))}")
     return model

@@ -41,9 +41,7 @@ _RENAMES = [  # from transformers' names, applied in order
 def read_sam(path: Path) -> Sam:
     """Load a `.pth` or safetensors file strictly. The architecture is read from the weights' shapes."""
     try:
-        weights = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
+        weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, OSError, EOFError, LookupError) as error:
         raise PlapError(
             f"{path} is not a complete file of plain tensors. Pickled objects are never loaded; "
@@ -54,13 +52,9 @@ def read_sam(path: Path) -> Sam:
             weights = {_meta_name(name): tensor for name, tensor in weights.items()}
         with torch.device("meta"):
             sam = _empty_sam(weights)
-        sam.load_state_dict(
-            {name: tensor.float() for name, tensor in weights.items()}, strict=True, assign=True
-        )
+        sam.load_state_dict({name: tensor.float() for name, tensor in weights.items()}, strict=True, assign=True)
     except (KeyError, RuntimeError, TypeError) as error:
-        raise PlapError(
-            f"{path} does not hold the weights of SAM ViT-B, L or H: {str(error)[:400]}"
-        ) from error
+        raise PlapError(f"{path} does not hold the weights of SAM ViT-B, L or H: {str(error)[:400]}") from error
     return Sam(sam.image_encoder, sam.prompt_encoder, sam.mask_decoder).eval()  # with real pixel statistics
 
 
@@ -87,14 +81,7 @@ def _empty_sam(weights: dict[str, Tensor]) -> Sam:
 
 
 def build_sam(
-    *,
-    width: int,
-    depth: int,
-    heads: int,
-    global_blocks: tuple[int, ...],
-    window: int,
-    grid: int,
-    decoder_width: int,
+    *, width: int, depth: int, heads: int, global_blocks: tuple[int, ...], window: int, grid: int, decoder_width: int
 ) -> Sam:
     size = 16 * grid
     return Sam(

@@ -50,18 +50,14 @@ class Segmenter(nn.Module):
 
     backbone: Backbone
 
-    def __init__(self, backbone: Backbone, additions: Additions = Additions()) -> None:  # noqa: B008 (frozen)
+    def __init__(self, backbone: Backbone, additions: Additions = Additions()) -> None:
         super().__init__()
         object.__setattr__(self, "backbone", backbone)  # not a submodule
         self.additions = additions
         available = len(backbone.adaptable)
-        require(
-            additions.blocks <= available, f"--blocks can be at most {available} for {backbone.base.name}."
-        )
+        require(additions.blocks <= available, f"--blocks can be at most {available} for {backbone.base.name}.")
         adapted = list(backbone.adaptable.items())[available - additions.blocks :]
-        self.adapters = nn.ModuleDict(
-            {str(index): Adapter(width, additions.adapter) for index, width in adapted}
-        )
+        self.adapters = nn.ModuleDict({str(index): Adapter(width, additions.adapter) for index, width in adapted})
         self.front = Front() if additions.front else None
         self.decoder = copy.deepcopy(backbone.decoder).requires_grad_(True) if additions.decoder else None
         self.recompute = False

@@ -63,9 +63,7 @@ class Batches:
     def __call__(self, step: int) -> Batch:
         settings, kinds = self.settings, KINDS[self.settings.protocol]
         clean, varied, clean_keys, varied_keys, counted, cues, owners, targets = ([] for _ in range(8))
-        for owner, position in enumerate(
-            range(step * self.batch_size, (step + 1) * self.batch_size)[self.share]
-        ):
+        for owner, position in enumerate(range(step * self.batch_size, (step + 1) * self.batch_size)[self.share]):
             epoch, place = divmod(position, len(self.rows))
             number, index = self._shuffled(epoch)[place].tolist()
             sample = self.sets[number][index]
@@ -73,9 +71,7 @@ class Batches:
             variant = self._choose_variant(sample, step, draws)
 
             clean.append(self.framing.place(sample.image.pixels()))
-            varied.append(
-                clean[-1] if variant is None else self.framing.place(sample.variants[variant].image.pixels())
-            )
+            varied.append(clean[-1] if variant is None else self.framing.place(sample.variants[variant].image.pixels()))
             clean_keys.append(f"{number}/{index}")
             varied_keys.append(f"{number}/{index}/{variant}")
             kept = ~sample.ignore.decode() if sample.ignore else np.ones((1, 1), bool)

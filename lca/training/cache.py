@@ -52,7 +52,5 @@ class ConstantCache:
     def _keep(self, key: str, entry: Activations) -> None:
         size = sum(tensor.nbytes for tensor in entry.values())
         if self.size + size <= self.budget:
-            self._entries[key] = {
-                position: tensor.to(self.home, copy=True) for position, tensor in entry.items()
-            }
+            self._entries[key] = {position: tensor.to(self.home, copy=True) for position, tensor in entry.items()}
             self.size += size

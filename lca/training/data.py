@@ -33,9 +33,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
     )
     if validation is not None:
         held_out = validation.index()
-        require(
-            any(key.objects for key in held_out), f"{validation.folder} holds no labelled objects to score."
-        )
+        require(any(key.objects for key in held_out), f"{validation.folder} holds no labelled objects to score.")
         names = {key.image_sha256: key.id for key in held_out}
         shared = [
             f"{key.id} (as {names[key.image_sha256]})"

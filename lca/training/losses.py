@@ -52,9 +52,7 @@ def mask_losses(
     clean, variant = chosen[:, :, :1].sigmoid()
     return MaskLosses(
         segmentation=segmentation[:, 0].sum() + SPARE_OUTPUT_WEIGHT * segmentation[:, 1:].sum(),
-        consistency=(
-            ((clean - variant).abs() * counted).sum((-2, -1)) / counted.sum((-2, -1)).clamp(min=1)
-        ).sum(),
+        consistency=(((clean - variant).abs() * counted).sum((-2, -1)) / counted.sum((-2, -1)).clamp(min=1)).sum(),
         iou_head=blend((ious - true_ious).square().mean(-1)).sum(),
     )
 
@@ -68,8 +66,7 @@ def _resized(logits: Tensor, like: Tensor) -> Tensor:
 def distillation_loss(student: Features, teacher: Features) -> Tensor:
     """2 x B: both streams' squared distance from the stock features of the clean picture, over their variance."""
     errors = [
-        (own.float().unflatten(0, (2, -1)) - target.float()).square().mean((2, 3, 4))
-        / target.float().var((1, 2, 3))
+        (own.float().unflatten(0, (2, -1)) - target.float()).square().mean((2, 3, 4)) / target.float().var((1, 2, 3))
         for own, target in zip(student, teacher, strict=True)
     ]
     return torch.stack(errors).mean(0)

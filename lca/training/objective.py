@@ -15,9 +15,7 @@ from lca.training.losses import distillation_loss, mask_losses
 class Objective(nn.Module):
     """A module, so that DistributedDataParallel can wrap it."""
 
-    def __init__(
-        self, model: Segmenter, settings: TrainSettings, hardware: Hardware, cache: ConstantCache
-    ) -> None:
+    def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, cache: ConstantCache) -> None:
         super().__init__()
         self.model, self.settings, self.hardware, self.cache = model, settings, hardware, cache
         self.decode, self.mask_losses = model.decode, mask_losses
@@ -37,9 +35,7 @@ class Objective(nn.Module):
         pairs, count = len(batch.counted), len(batch.owners)
         taught = backbone.outlets if settings.distils else ()
         with self.hardware.autocast():
-            clean = self.cache.fetch(
-                batch.canvases[:pairs], batch.keys[:pairs], model.constants.union(taught)
-            )
+            clean = self.cache.fetch(batch.canvases[:pairs], batch.keys[:pairs], model.constants.union(taught))
             varied = self.cache.fetch(batch.canvases[pairs:], batch.keys[pairs:], model.constants)
             features = model.encode(batch.canvases, {at: torch.cat([clean[at], varied[at]]) for at in varied})
             teacher = backbone.neck([clean[position] for position in taught]) if taught else ()

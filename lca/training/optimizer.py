@@ -17,29 +17,21 @@ MAX_GRADIENT_NORM = 1.0
 def schedule(step: int, steps: int) -> float:
     """A linear warm-up, then a cosine decay towards zero."""
     warm = math.ceil(WARM_UP * steps)
-    return (
-        (step + 1) / warm
-        if step < warm
-        else (1 + math.cos(math.pi * (step + 1 - warm) / (steps + 1 - warm))) / 2
-    )
+    return (step + 1) / warm if step < warm else (1 + math.cos(math.pi * (step + 1 - warm) / (steps + 1 - warm))) / 2
 
 
 class Optimizer:
     def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, steps: int) -> None:
         self.steps = steps
         self.parameters = dict(model.named_parameters())
-        adapter_lr = (
-            settings.adapter_lr if settings.adapter_lr is not None else 1e-3 if settings.distils else 1e-4
-        )
+        adapter_lr = settings.adapter_lr if settings.adapter_lr is not None else 1e-3 if settings.distils else 1e-4
         groups: dict[str, dict[str, Any]] = {
             "adapter": {"peak_lr": adapter_lr, "weight_decay": 1e-2, "params": []},
             "gate": {"peak_lr": settings.gate_lr, "weight_decay": 0.0, "params": []},
             "decoder": {"peak_lr": settings.decoder_lr, "weight_decay": 5e-2, "params": []},
         }
         for name, parameter in self.parameters.items():
-            group = (
-                "decoder" if name.startswith("decoder.") else "gate" if name.endswith(".gamma") else "adapter"
-            )
+            group = "decoder" if name.startswith("decoder.") else "gate" if name.endswith(".gamma") else "adapter"
             groups[group]["params"].append(parameter)
         self.adamw = torch.optim.AdamW([group for group in groups.values() if group["params"]], fused=True)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)

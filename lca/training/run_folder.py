@@ -26,24 +26,14 @@ class RunFolder:
         """Refuse a folder that holds another run, or someone's other files."""
         require(not self.path.is_file(), f"{self.path} is a file. Choose another --out.")
         names = sorted(name for name in self.files.sizes() if name != WORK and not name.startswith("."))
-        earlier = (
-            read_json(self.path / SETTINGS, "a run's settings").get("run") if SETTINGS in names else None
-        )
-        require(
-            earlier or not names,
-            f"{self.path} holds other files. Choose a new or empty --out.{bullets(names)}",
-        )
+        earlier = read_json(self.path / SETTINGS, "a run's settings").get("run") if SETTINGS in names else None
+        require(earlier or not names, f"{self.path} holds other files. Choose a new or empty --out.{bullets(names)}")
         changes = describe_changes(earlier, identity) if earlier else []
-        require(
-            not changes,
-            f"{self.path} holds a run with other settings:{bullets(changes)}\nChoose another --out.",
-        )
+        require(not changes, f"{self.path} holds a run with other settings:{bullets(changes)}\nChoose another --out.")
 
     def begin(self, identity: dict[str, Any], locations: dict[str, Any]) -> None:
         """`identity` is what a resumed run must repeat; `locations` says where its inputs lay."""
-        self.files.write(
-            SETTINGS, json.dumps({**locations, "run": identity}, indent=2).encode(), durable=True
-        )
+        self.files.write(SETTINGS, json.dumps({**locations, "run": identity}, indent=2).encode(), durable=True)
 
     def restore(self, model: Segmenter, optimizer: Optimizer) -> int:
         """Load the last saved state, if any. Returns the number of steps already taken."""
@@ -55,15 +45,11 @@ class RunFolder:
             return 0
         tensors, state = read_tensors(self.path / RESUME)
         model.load_state_dict({name: tensor for name, tensor in tensors.items() if ":" not in name})
-        optimizer.restore(
-            {name: tensor for name, tensor in tensors.items() if ":" in name}, state["optimizer"]
-        )
+        optimizer.restore({name: tensor for name, tensor in tensors.items() if ":" in name}, state["optimizer"])
         self.best_miou = state["best_miou"]
         return state["step"]
 
-    def save(
-        self, model: Segmenter, optimizer: Optimizer, description: Description, *, validates: bool
-    ) -> None:
+    def save(self, model: Segmenter, optimizer: Optimizer, description: Description, *, validates: bool) -> None:
         """The resume state goes last, so a crash in between only repeats some steps."""
         checkpoint, miou = encode_tensors(model.state_dict(), description), description.validation_miou
         improved = miou is not None and (self.best_miou is None or miou > self.best_miou)
@@ -75,11 +61,5 @@ class RunFolder:
 
     def save_state(self, model: Segmenter, optimizer: Optimizer, step: int) -> None:
         moments, scale = optimizer.state()
-        state = {
-            "format": FORMAT,
-            "version": VERSION,
-            "step": step,
-            "best_miou": self.best_miou,
-            "optimizer": scale,
-        }
+        state = {"format": FORMAT, "version": VERSION, "step": step, "best_miou": self.best_miou, "optimizer": scale}
         self.files.write(RESUME, encode_tensors(model.state_dict() | moments, state), durable=True)

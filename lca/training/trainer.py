@@ -70,9 +70,7 @@ def train(
     data = select_rows([open_shards(location) for location in locations], validation, chosen)
     hardware = choose_hardware(device, precision, distributed=True)
     run = RunFolder(out or f"runs/{chosen.method}")
-    trainer = Trainer(
-        chosen, data, validation, load_backbone(backbone, chosen.image_size, hardware), hardware, run
-    )
+    trainer = Trainer(chosen, data, validation, load_backbone(backbone, chosen.image_size, hardware), hardware, run)
     local_weights = Path(backbone).expanduser()
     inputs = {
         "backbone": str(local_weights.absolute() if local_weights.exists() else backbone),
@@ -96,9 +94,7 @@ def train(
         try:
             trainer.run(first_step, metrics, workers, cache_gb, compile, save_every, progress)
         except torch.OutOfMemoryError as error:
-            raise PlapError(
-                "The card ran out of memory. Lower --batch-size, --instances or --cache-gb."
-            ) from error
+            raise PlapError("The card ran out of memory. Lower --batch-size, --instances or --cache-gb.") from error
     if hardware.is_first:
         run.files.remove(WORK)
     hardware.gather(None)  # the checkpoints exist when any process returns
@@ -176,9 +172,7 @@ class Trainer:
         recent: list[dict[str, Tensor]] = []
         saved = time.monotonic()
         progress("Training", first_step, self.steps)
-        for step, batch in enumerate(
-            prefetch(batches, range(first_step, self.steps), hardware, workers), first_step
-        ):
+        for step, batch in enumerate(prefetch(batches, range(first_step, self.steps), hardware, workers), first_step):
             self.model.train()
             losses = objective(batch.to(hardware.device))
             # DistributedDataParallel averages the gradients, and the processes' parts must add up.
@@ -204,11 +198,7 @@ class Trainer:
         revisits = (self.steps - first_step) * self.batch_size > len(self.data.rows)
         cache = ConstantCache(self.backbone, hardware, cache_gb if revisits else 0)
         objective = Objective(model, self.settings, hardware, cache)
-        if (
-            hardware.is_cuda and self.steps * own_pairs * area >= _WORTH_COMPILING
-            if compile is None
-            else compile
-        ):
+        if hardware.is_cuda and self.steps * own_pairs * area >= _WORTH_COMPILING if compile is None else compile:
             objective.compile_parts()
         if hardware.world_size == 1:
             return objective
@@ -229,24 +219,16 @@ class Trainer:
                 metrics.add_scalar(f"loss/{name}", value, done)
             metrics.add_scalar("schedule", schedule(done - 1, self.steps), done)
             for index, adapter in self.model.adapters.items():
-                metrics.add_scalar(
-                    f"gate/block_{index}", adapter.get_parameter("gamma").sigmoid().item(), done
-                )
+                metrics.add_scalar(f"gate/block_{index}", adapter.get_parameter("gamma").sigmoid().item(), done)
 
     def _validate(self, metrics: SummaryWriter | None, done: int, workers: int | None) -> float:
         """The mean of the mIoUs of every condition and prompt kind."""
         assert self.validation is not None
         labelled = [index for index, key in enumerate(self.validation.index()) if key.objects]
         spread = labelled[:: math.ceil(len(labelled) / VALIDATION_IMAGES)]
-        scoring = Scoring(
-            self.validation, self.backbone.framing(self.settings.protocol), self.settings.protocol
-        )
+        scoring = Scoring(self.validation, self.backbone.framing(self.settings.protocol), self.settings.protocol)
         scores = score_models({"model": self.model.eval()}, scoring, spread, self.hardware, workers)
-        rows = (
-            scores.group_by(["condition", "prompt"], use_threads=False)
-            .aggregate([("iou", "mean")])
-            .to_pylist()
-        )
+        rows = scores.group_by(["condition", "prompt"], use_threads=False).aggregate([("iou", "mean")]).to_pylist()
         miou = sum(row["iou_mean"] for row in rows) / len(rows)
         if metrics:
             for row in rows:

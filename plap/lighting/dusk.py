@@ -47,9 +47,7 @@ def dusk(
         return np.outer(down.astype(np.float32), across.astype(np.float32))
 
     light = ambient + glow(1 - ambient, pool_radius, pool_x, pool_y)
-    source = glow(glare, glare_radius, glare_x, glare_y) + glow(
-        glare / 20, 4 * glare_radius, glare_x, glare_y
-    )
+    source = glow(glare, glare_radius, glare_x, glare_y) + glow(glare / 20, 4 * glare_radius, glare_x, glare_y)
     mosaic_noise = normal_field(height, width, seed)
 
     out = np.empty_like(pixels)

@@ -92,6 +92,4 @@ def _expose(
                     count += np.uint64(1)
                 light = np.float32(count) * per_photon[channel]
                 light += NORMALS[halves[2 * i + 1] & NORMAL_MASK] * read_noise[channel]
-                out[y, i] = SRGB[
-                    np.uint16(min(max(light, np.float32(0)), np.float32(65535)) + np.float32(0.5))
-                ]
+                out[y, i] = SRGB[np.uint16(min(max(light, np.float32(0)), np.float32(65535)) + np.float32(0.5))]

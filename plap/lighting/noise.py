@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 
 NORMAL_BITS = 12
 NORMAL_MASK = np.uint16(2**NORMAL_BITS - 1)
-NORMALS = np.array(
-    [NormalDist().inv_cdf((rank + 0.5) / 2**NORMAL_BITS) for rank in range(2**NORMAL_BITS)], np.float32
-)
+NORMALS = np.array([NormalDist().inv_cdf((rank + 0.5) / 2**NORMAL_BITS) for rank in range(2**NORMAL_BITS)], np.float32)
 """Equally likely quantiles of the standard normal: indexing them with random bits draws from it."""
 
 

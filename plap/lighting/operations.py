@@ -89,9 +89,7 @@ def vignette(width: int, height: int, strength: float, x: float, y: float) -> tu
     return scale * across**2, scale * down**2
 
 
-def shadow_edge(
-    width: int, height: int, sharpness: float, angle: float, offset: float
-) -> tuple[Values, Values]:
+def shadow_edge(width: int, height: int, sharpness: float, angle: float, offset: float) -> tuple[Values, Values]:
     """Terms whose sum runs from 0 to 1 across the penumbra, which spans 1 / `sharpness` of the image.
 
     The shadow lies towards `angle` (degrees clockwise from the right), its edge `offset` from the centre.
@@ -102,9 +100,7 @@ def shadow_edge(
     return scale * cos * across, scale * sin * down + 0.5 - offset * sharpness
 
 
-def flare(
-    width: int, height: int, strength: float, radius: float, x: float, y: float
-) -> tuple[Values, Values]:
+def flare(width: int, height: int, strength: float, radius: float, x: float, y: float) -> tuple[Values, Values]:
     """Terms whose product is a Gaussian at (x, y), with σ = `radius` × the longer side."""
     across, down = _offsets(width, height, x, y)
     spread = 2 * (radius * max(width, height)) ** 2

@@ -49,9 +49,7 @@ def _compose(pixels: Pixels, steps: Steps) -> Pixels:
         kernels.look_up(pixels.ravel(), table, out.ravel())
         return out
 
-    def terms(
-        name: str, profile: Callable[..., tuple[Values, Values]], colour: Any = 1
-    ) -> tuple[Floats, Floats]:
+    def terms(name: str, profile: Callable[..., tuple[Values, Values]], colour: Any = 1) -> tuple[Floats, Floats]:
         if name not in steps:
             return _ABSENT
         across, down = profile(width, height, **steps[name])

@@ -114,9 +114,7 @@ class CocoJsonShard:
         }
 
     def keys(self) -> list[RowKey]:
-        return [
-            RowKey(c["sample_id"], c["sha256"], c["objects"], c["input_digest"]) for c, *_ in self._images
-        ]
+        return [RowKey(c["sample_id"], c["sha256"], c["objects"], c["input_digest"]) for c, *_ in self._images]
 
     def image_ids(self) -> list[list[int]]:
         """For each sample, the COCO ids of its clean picture and then its variants."""

@@ -26,16 +26,12 @@ class Journal:
 
     def check(self) -> Manifest | None:
         """Refuse, without writing, a folder that is not this run's. Returns its manifest if it is finished."""
-        require(
-            not self.folder.fs.isfile(self.folder.root), f"{self.folder} is a file. Choose another --out."
-        )
+        require(not self.folder.fs.isfile(self.folder.root), f"{self.folder} is a file. Choose another --out.")
         names = self.folder.sizes().keys() - _LITTER
         ours = MANIFEST in names or WORK in names
         foreign = [name for name in names - {MANIFEST, WORK} if not (ours and _SHARD.fullmatch(name))]
         if foreign and (self.overwrite or MANIFEST not in names):
-            raise PlapError(
-                f"{self.folder} holds other files. Choose a new or empty --out.{bullets(sorted(foreign))}"
-            )
+            raise PlapError(f"{self.folder} holds other files. Choose a new or empty --out.{bullets(sorted(foreign))}")
         manifest = read_manifest(self.folder) if MANIFEST in names else None
         if self.overwrite:
             return None

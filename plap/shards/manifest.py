@@ -137,10 +137,6 @@ def _not_a_set(folder: Folder) -> PlapError:
     names = folder.sizes()
     if WORK in names:
         return PlapError(f"{folder} is unfinished. Run the command that began it again; it will resume.")
-    inner = [
-        f"{folder}/{name}"
-        for name in sorted(names)[:100]
-        if folder.fs.exists(folder.path(f"{name}/{MANIFEST}"))
-    ]
+    inner = [f"{folder}/{name}" for name in sorted(names)[:100] if folder.fs.exists(folder.path(f"{name}/{MANIFEST}"))]
     hint = f" These are: {', '.join(inner)}." if inner else ""
     return PlapError(f"{folder} has no {MANIFEST}, so it is not a shard set.{hint}")

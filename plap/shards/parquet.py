@@ -21,9 +21,7 @@ _INSTANCE = pa.struct(
         ("bbox", pa.list_(pa.int32())),
     ]
 )
-_VARIANT = pa.struct(
-    [("severity", pa.string()), ("index", pa.int32()), ("image", _PICTURE), ("lighting", pa.string())]
-)
+_VARIANT = pa.struct([("severity", pa.string()), ("index", pa.int32()), ("image", _PICTURE), ("lighting", pa.string())])
 _ROW = pa.struct(
     [
         ("id", pa.string()),
@@ -67,9 +65,7 @@ def write_parquet(folder: Folder, name: str, rows: Iterable[Row]) -> None:
 
 class ParquetShard:
     def __init__(self, folder: Folder, name: str) -> None:
-        self._file = pq.ParquetFile(
-            folder.path(name) if folder.is_local else folder.open(name), pre_buffer=True
-        )
+        self._file = pq.ParquetFile(folder.path(name) if folder.is_local else folder.open(name), pre_buffer=True)
 
     def row(self, index: int) -> Row:
         return self._file.read_row_group(index, use_threads=False).to_pylist()[0]

@@ -89,10 +89,7 @@ def _checksum(row: Row) -> str:
     """Covers all that a `Sample` holds, so that one row can be trusted without hashing its whole shard."""
     labels = [
         [row["id"], row["width"], row["height"], row["ignore"], row["metadata"]],
-        [
-            [instance["category"], instance["is_crowd"], instance["segmentation"]]
-            for instance in row["instances"]
-        ],
+        [[instance["category"], instance["is_crowd"], instance["segmentation"]] for instance in row["instances"]],
         [[variant["severity"], variant["index"], variant["lighting"]] for variant in row["variants"]],
     ]
     digest = xxhash.xxh3_64(json.dumps(labels, sort_keys=True).encode())

@@ -26,9 +26,7 @@ class Folder:
             else:  # fsspec would read "::" in a plain path as a chain of URLs
                 self.fs, self.root = LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
         except (ImportError, ValueError) as error:
-            raise PlapError(
-                f'Cannot open {location}: {error}. For s3://, run: pip install ".[s3]"'
-            ) from error
+            raise PlapError(f'Cannot open {location}: {error}. For s3://, run: pip install ".[s3]"') from error
         self.is_local = isinstance(self.fs, LocalFileSystem)
 
     def __str__(self) -> str:
@@ -122,8 +120,6 @@ class Folder:
         try:
             held = filelock.FileLock(self.path(f"{WORK}/lock")).acquire(timeout=0)
         except filelock.Timeout:
-            raise PlapError(
-                f"Another process is writing to {self}. Wait for it, or choose another --out."
-            ) from None
+            raise PlapError(f"Another process is writing to {self}. Wait for it, or choose another --out.") from None
         with held:
             yield

@@ -13,21 +13,13 @@ from typing import Any
 
 import xxhash
 
-from plap.errors import BadInput, PlapError, bullets, require
+from plap.errors import PlapError, bullets, require
 from plap.progress import Progress, readable_size
 from plap.shards.journal import Journal
 from plap.shards.manifest import MANIFEST, Counts, Layout, Manifest, Shard
 from plap.shards.reader import ShardSet
 from plap.shards.storage import WORK, Folder
-from plap.shards.tasks import (
-    MakeSample,
-    Receipt,
-    ShardTask,
-    recheck_shard,
-    sampled_size,
-    unusable,
-    write_shard,
-)
+from plap.shards.tasks import MakeSample, Receipt, ShardTask, check_items, recheck_shard, sampled_size, write_shard
 from plap.sources.base import Item, Source
 from plap.workers import Workers
 
@@ -64,9 +56,7 @@ class Writer:
         self.job, self.workers, self.progress = job, workers, progress
         self.folder = Folder(job.out)
         self.items = sorted(job.source.items, key=lambda item: item.id)
-        require(
-            self.items, f"The {job.source.dataset} source has no images in the split {job.source.split!r}."
-        )
+        require(self.items, f"The {job.source.dataset} source has no images in the split {job.source.split!r}.")
         repeated = [name for name, uses in Counter(item.id for item in self.items).items() if uses > 1]
         require(not repeated, f"Several images have the same name. Rename them:{bullets(repeated)}")
 
@@ -86,7 +76,7 @@ class Writer:
         }
         self.journal = Journal(self.folder, settings, job.overwrite)
         self.journal.check()
-        self._check_items()
+        check_items(self.items, job.skip_bad, progress)
 
     def run(self) -> ShardSet:
         try:
@@ -122,19 +112,6 @@ class Writer:
             for number, start in enumerate(starts)
         ]
         return {task.name: task for task in tasks}
-
-    def _check_items(self) -> None:
-        problems = []
-        for done, item in enumerate(self.items, 1):
-            try:
-                item.check()
-            except BadInput as problem:
-                problems.append(problem)
-            if done % 1000 == 0 or done == len(self.items):
-                self.progress("Checking", done, len(self.items))
-        if problems and not self.job.skip_bad:
-            raise unusable(problems)
-        require(len(problems) < len(self.items), f"No image can be used:{bullets(problems)}")
 
     def _intact(self, shards: list[Shard]) -> set[str]:
         intact = set()
@@ -176,9 +153,7 @@ class Writer:
         # The disk catches up in the background while the next shard is made.
         with ThreadPoolExecutor(1) as disk:
             flushes = [disk.submit(self._flush, name) for name in skip]
-            for receipt in self.workers.map(
-                write_shard, [self.tasks[n] for n in self.tasks if n not in skip]
-            ):
+            for receipt in self.workers.map(write_shard, [self.tasks[n] for n in self.tasks if n not in skip]):
                 name = receipt.shard.path
                 self.journal.record(receipt)
                 flushes.append(disk.submit(self._flush, name))
@@ -197,11 +172,7 @@ class Writer:
         samples = self.items[:: max(1, len(self.items) // 6)][:6]
         made = sum(self.workers.map(sampled_size, [(self.job.make, item) for item in samples]))
         expected = made / max(1, _input_size(samples)) * self.input_size
-        free = (
-            f"; {readable_size(shutil.disk_usage(self.folder.root).free)} free"
-            if self.folder.is_local
-            else ""
-        )
+        free = f"; {readable_size(shutil.disk_usage(self.folder.root).free)} free" if self.folder.is_local else ""
         log.info("Expected size: about %s%s.", readable_size(expected), free)
 
     def _publish(self, receipts: list[Receipt]) -> None:
@@ -210,9 +181,7 @@ class Writer:
         for part in [Counts(dropped=source.dropped), *(receipt.counts for receipt in receipts)]:
             counts.add(part)
         reasons = Counter(skipped.reason for skipped in counts.skipped)
-        require(
-            counts.samples, f"No image could be used:{bullets(f'{why}: {n}' for why, n in reasons.items())}"
-        )
+        require(counts.samples, f"No image could be used:{bullets(f'{why}: {n}' for why, n in reasons.items())}")
         manifest = Manifest(
             layout=self.job.layout,
             dataset=source.dataset,

@@ -18,9 +18,8 @@ from plap.records import Category, Sample
 Dropped = Counter[str]
 """Labels left out, counted by reason."""
 
-IMAGE_SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .tif .tiff .webp .bmp .avif .gif .ppm .pgm .jp2 .heic .heif".split()
-)
+PREDICTIONS_MARK = ".lca-predictions"
+IMAGE_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .tif .tiff .webp .bmp .avif .gif .ppm .pgm .jp2 .heic .heif".split()
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,12 @@ class Source:
 
 
 def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder under `root` with its file names, leaving out hidden files and shard sets."""
+    """Each folder under `root` with its file names, leaving out hidden files and our own output."""
     seen = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
-        ours = ".unfinished" in folders or (
-            "manifest.json" in files and any(f[:6] == "shard-" for f in files)
-        )
+        ours = ".unfinished" in folders or ("manifest.json" in files and any(f[:6] == "shard-" for f in files))
+        ours = ours or (PREDICTIONS_MARK in files and folder != root)
         if ours or folder.resolve() in seen:
             folders.clear()
             continue

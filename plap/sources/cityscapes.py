@@ -12,16 +12,7 @@ from plap.records import Category, Instance, Sample
 from plap.sources.base import Dropped, Item, Source
 from plap.sources.orientation import mask_orientation
 
-CLASSES = {
-    24: "person",
-    25: "rider",
-    26: "car",
-    27: "truck",
-    28: "bus",
-    31: "train",
-    32: "motorcycle",
-    33: "bicycle",
-}
+CLASSES = {24: "person", 25: "rider", 26: "car", 27: "truck", 28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle"}
 VOID = frozenset({0, 1, 2, 3, 4, 5, 6, 9, 10, 14, 15, 16, 18, 29, 30})
 """The labels that the benchmark ignores."""
 
@@ -38,9 +29,7 @@ class CityscapesItem(Item):
         photo = read_photo(self.files[0])
         with open_image(self.files[1]) as mask:
             if not mask.mode.startswith("I"):
-                raise BadInput(
-                    "unusable mask", f"{self.files[1]} is not 16-bit, so its instance ids are lost"
-                )
+                raise BadInput("unusable mask", f"{self.files[1]} is not 16-bit, so its instance ids are lost")
             masks = split_label_map(np.asarray(mask))
         instances, void = [], []
         for value, rle in masks.items():

@@ -49,17 +49,13 @@ class CocoItem(Item):
     def category_of(self, annotation: CocoAnnotation) -> str:
         category_id = key(annotation.category_id)
         if category_id not in self.category_names:
-            raise BadInput(
-                "unknown category", f"{self.files[0]} has category_id {category_id}, which is not listed"
-            )
+            raise BadInput("unknown category", f"{self.files[0]} has category_id {category_id}, which is not listed")
         return self.category_names[category_id]
 
     def orientation(self, header: Header) -> int:
         """The EXIF orientation still to apply to this image's labels."""
         declared = (
-            (round(self.image.width), round(self.image.height))
-            if self.image.width and self.image.height
-            else None
+            (round(self.image.width), round(self.image.height)) if self.image.width and self.image.height else None
         )
         exif_masks = self.exif_masks if self.annotations else "upright"
         return mask_orientation(self.files[0], header, declared, exif_masks)
@@ -82,9 +78,7 @@ class CocoItem(Item):
                 raise BadInput("unusable mask", f"{self.files[0]} has a mask where {error}") from error
             if rle and rle.area:
                 is_crowd = self.keep_crowds and bool(annotation.iscrowd)
-                instances.append(
-                    Instance(self.category_of(annotation), upright_mask(rle, orientation), is_crowd)
-                )
+                instances.append(Instance(self.category_of(annotation), upright_mask(rle, orientation), is_crowd))
             elif rle:
                 dropped["mask with no pixels"] += 1
         return instances

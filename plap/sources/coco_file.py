@@ -83,10 +83,7 @@ class CocoFile(msgspec.Struct):
 def read_coco_file(path: Path) -> CocoFile:
     coco: CocoFile = read_json(path, "a COCO annotation file", CocoFile)
     named = {(key(category.id), category.name) for category in coco.categories}
-    for kind, ids in (
-        ("image", [key(image.id) for image in coco.images]),
-        ("category", [i for i, _ in named]),
-    ):
+    for kind, ids in (("image", [key(image.id) for image in coco.images]), ("category", [i for i, _ in named])):
         repeated = sorted(value for value, uses in Counter(ids).items() if uses > 1)
         require(
             not repeated,

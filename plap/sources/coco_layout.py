@@ -19,9 +19,7 @@ _IMAGE_FOLDERS = ("images", "JPEGImages", "data", "img", "imgs")
 
 
 def find_annotation_files(root: Path) -> list[Path]:
-    paths = [
-        folder / name for folder, names in walk(root, 2) for name in names if name.lower().endswith(".json")
-    ]
+    paths = [folder / name for folder, names in walk(root, 2) for name in names if name.lower().endswith(".json")]
     return [path for path in paths if _holds_instances(path)]
 
 
@@ -65,10 +63,7 @@ def locate_images(
         ranks = {place: (listing(place).count(names.values()), -start) for place, start in places.items()}
         best = max(ranks, key=ranks.__getitem__)
         tied = {place.resolve() for place, rank in ranks.items() if rank == ranks[best] and rank[0]}
-        require(
-            len(tied) < 2,
-            f"Several folders hold these images. Choose one with --images:{bullets(sorted(tied))}",
-        )
+        require(len(tied) < 2, f"Several folders hold these images. Choose one with --images:{bullets(sorted(tied))}")
 
         inner = min((best.relative_to(base).parts for base in bases if best.is_relative_to(base)), key=len)
         prefix = "".join(f"{part}/" for part in inner)

@@ -19,8 +19,7 @@ DATASETS = ("voc", "coco", "cityscapes", "folder", "demo")
 _RECOGNISERS: dict[str, Callable[[Path], object]] = {
     "voc": find_voc,
     "coco": lambda place: (
-        place.name.lower().startswith("coco")
-        and find_annotation_files(place)
+        (place.name.lower().startswith("coco") and find_annotation_files(place))
         or any(place.glob("annotations/instances_*.json"))
     ),
     "cityscapes": lambda place: find_part(place, "leftImg8bit"),
@@ -55,9 +54,7 @@ def open_dataset(
     require_choice("--dataset", dataset, DATASETS)
     require_choice("--crowds", crowds, ("auto", "keep", "instances"))
     require_choice("--exif-masks", exif_masks or "upright", ("upright", "stored"))
-    require(
-        dataset == "coco" or not (annotations or images), "--annotations and --images go with --dataset coco."
-    )
+    require(dataset == "coco" or not (annotations or images), "--annotations and --images go with --dataset coco.")
     folder, image_folder = (Path(path).expanduser().absolute() if path else None for path in (root, images))
     if download:
         from plap.sources.download import download as fetch
@@ -70,9 +67,7 @@ def open_dataset(
         require(not path or path.is_dir(), f"{path} is not a folder.")
     if dataset == "coco":
         file = Path(annotations).expanduser() if annotations else None
-        return open_coco(
-            folder if folder or file else _search("coco"), split, file, image_folder, crowds, exif_masks
-        )
+        return open_coco(folder if folder or file else _search("coco"), split, file, image_folder, crowds, exif_masks)
     if dataset == "folder":
         if not folder:
             raise PlapError("--dataset folder needs --root DIR, the folder of images.")

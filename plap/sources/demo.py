@@ -46,9 +46,7 @@ class DemoItem(Item):
 
             gauge = _gauge(shape, u, v, turn)
             inside = gauge <= 1
-            shading = (
-                0.6 + 0.25 * (u * to_sun[0] + v * to_sun[1]) + 0.3 * np.sqrt(np.clip(1 - gauge**2, 0, 1))
-            )
+            shading = 0.6 + 0.25 * (u * to_sun[0] + v * to_sun[1]) + 0.3 * np.sqrt(np.clip(1 - gauge**2, 0, 1))
             canvas[inside] = shading[inside, None] * _colour(draws, saturation=draws.uniform(0.3, 0.9))
             labels[inside] = number
 

@@ -15,9 +15,7 @@ class Archive:
 
 
 _COCO = "http://images.cocodataset.org"
-_COCO_LABELS = Archive(
-    f"{_COCO}/annotations/annotations_trainval2017.zip", "md5:f4bbac642086de4f52a3fdda2de5fa2c"
-)
+_COCO_LABELS = Archive(f"{_COCO}/annotations/annotations_trainval2017.zip", "md5:f4bbac642086de4f52a3fdda2de5fa2c")
 _VOC = Archive(
     "https://thor.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar",
     "md5:6cd6e144f989b92b3379bac3b3de84fd",
@@ -26,14 +24,8 @@ ARCHIVES = {
     ("voc", "train"): [_VOC],
     ("voc", "val"): [_VOC],
     ("voc", "trainval"): [_VOC],
-    ("coco", "train"): [
-        _COCO_LABELS,
-        Archive(f"{_COCO}/zips/train2017.zip", "md5:cced6f7f71b7629ddf16f17bbcfab6b2"),
-    ],
-    ("coco", "val"): [
-        _COCO_LABELS,
-        Archive(f"{_COCO}/zips/val2017.zip", "md5:442b8da7639aecaf257c1dceb8ba8c80"),
-    ],
+    ("coco", "train"): [_COCO_LABELS, Archive(f"{_COCO}/zips/train2017.zip", "md5:cced6f7f71b7629ddf16f17bbcfab6b2")],
+    ("coco", "val"): [_COCO_LABELS, Archive(f"{_COCO}/zips/val2017.zip", "md5:442b8da7639aecaf257c1dceb8ba8c80")],
 }
 
 

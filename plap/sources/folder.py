@@ -18,14 +18,18 @@ class FolderItem(Item):
     def load(self, dropped: Dropped) -> Sample:
         photo = read_photo(self.files[0])
         width, height = photo.header.width, photo.header.height
-        return Sample(
-            id=self.id, image=photo, width=width, height=height, metadata={"file_name": self.file_name}
-        )
+        return Sample(id=self.id, image=photo, width=width, height=height, metadata={"file_name": self.file_name})
 
 
-def open_folder(root: Path, split: str | None = None) -> Source:
-    items = [
+def list_images(root: Path) -> list[FolderItem]:
+    """The images under a folder, or the one that `root` is."""
+    if root.is_file():
+        return [FolderItem(tidy_name(root.stem), (root,), tidy_name(root.name))]
+    return [
         FolderItem(sample_id, (path,), tidy_name(path.relative_to(root).as_posix()))
         for sample_id, path in find_images(root).items()
     ]
-    return Source(dataset="folder", split=split or "train", items=items)
+
+
+def open_folder(root: Path, split: str | None = None) -> Source:
+    return Source(dataset="folder", split=split or "train", items=list_images(root))

@@ -17,8 +17,7 @@ def mask_orientation(
     upright, stored = (header.width, header.height), header.stored_size
     if labelled_size not in (None, upright, stored):
         raise BadInput(
-            "mask of another size",
-            "{} is {}×{} but was labelled at {}×{}".format(path, *upright, *labelled_size or ()),
+            "mask of another size", "{} is {}×{} but was labelled at {}×{}".format(path, *upright, *labelled_size or ())
         )
     if header.orientation == 1:
         return 1

@@ -16,10 +16,29 @@ from plap.sources.orientation import ExifMasks, mask_orientation
 from plap.sources.splits import choose_split
 from plap.text_files import read_text
 
-VOC_CLASSES = (
-    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
-    "person pottedplant sheep sofa train tvmonitor"
-).split()
+VOC_CLASSES = [
+    "background",
+    "aeroplane",
+    "bicycle",
+    "bird",
+    "boat",
+    "bottle",
+    "bus",
+    "car",
+    "cat",
+    "chair",
+    "cow",
+    "diningtable",
+    "dog",
+    "horse",
+    "motorbike",
+    "person",
+    "pottedplant",
+    "sheep",
+    "sofa",
+    "train",
+    "tvmonitor",
+]
 VOID = 255
 _IS_COLOUR = 1 << 24  # marks a packed RGB value, so that it cannot be taken for a palette index
 
@@ -30,9 +49,7 @@ def _pack(red: int, green: int, blue: int) -> int:
 
 def _voc_colour(index: int) -> int:
     """VOC's palette deals an index's bits out to red, green and blue, highest first."""
-    return _pack(
-        *(sum((index >> 3 * bit + channel & 1) << 7 - bit for bit in range(3)) for channel in range(3))
-    )
+    return _pack(*(sum((index >> 3 * bit + channel & 1) << 7 - bit for bit in range(3)) for channel in range(3)))
 
 
 _BACKGROUNDS = (0, _voc_colour(0))

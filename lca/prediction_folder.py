@@ -1,0 +1,100 @@
+"""What `lca predict` writes: upright images, overlays, and a COCO file in the layout that CVAT imports."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from plap import codecs
+from plap.errors import bullets, require
+from plap.images import Photo
+from plap.masks import Rle
+from plap.overlay import overlay, shrink
+from plap.saving import save_file
+from plap.shards.storage import Folder
+from plap.sources.base import PREDICTIONS_MARK, Item, Source
+from plap.sources.coco import CocoItem
+
+ANNOTATIONS = "annotations/instances_default.json"
+_OVERLAY_SIDE = 1600
+
+
+class Found(NamedTuple):
+    category: str
+    rle: Rle
+    score: float
+    is_crowd: bool = False
+
+
+def check_folder(folder: Path, source: Source, overwrite: bool) -> None:
+    inside = [item.files[0] for item in source.items if item.files[0].resolve().is_relative_to(folder.resolve())]
+    require(not inside, f"--out {folder} holds the images to be read. Choose another.")
+    names = Folder(folder).sizes()
+    require(
+        not names or PREDICTIONS_MARK in names,
+        f"{folder} holds other files. Choose a new or empty --out.{bullets(names)}",
+    )
+    require(
+        overwrite or not (folder / ANNOTATIONS).exists(),
+        f"{folder} holds predictions. Pass --overwrite to replace them.",
+    )
+
+
+class PredictionFolder:
+    """Constructing one clears earlier predictions. The annotation file is written last."""
+
+    def __init__(self, source: Source, folder: Path, overlays: bool) -> None:
+        self.source, self.folder, self.overlays = source, folder, overlays
+        self.category_ids = {category.name: category.id for category in source.categories}
+        self.keep_ids = all(isinstance(item, CocoItem) and isinstance(item.image.id, int) for item in source.items)
+        self.images: list[dict[str, Any]] = []
+        self.annotations: list[dict[str, Any]] = []
+        for name in (ANNOTATIONS, "images", "overlays"):
+            Folder(folder).remove(name)
+        save_file(folder / PREDICTIONS_MARK, b"")
+
+    def add(self, item: Item, photo: Photo, found: list[Found]) -> None:
+        file_name = f"{item.id}.{'jpg' if photo.format == 'jpeg' else 'png'}"
+        save_file(self.folder / "images" / file_name, photo.data)
+        if self.overlays:
+            masks = (own.rle.decode() for own in sorted(found, key=lambda own: -own.rle.area))
+            drawn = overlay(shrink(photo.pixels(), _OVERLAY_SIDE), masks)
+            save_file(self.folder / "overlays" / f"{item.id}.jpg", codecs.encode(drawn, "jpeg"))
+        image = {
+            "id": len(self.images) + 1,
+            "file_name": file_name,
+            "width": photo.header.width,
+            "height": photo.header.height,
+        }
+        if isinstance(item, CocoItem):
+            image |= {"id": item.image.id} if self.keep_ids else {}
+            image |= {} if item.image.license is None else {"license": item.image.license}
+        self.images.append(image)
+        self.annotations += [
+            {
+                "id": number,
+                "image_id": image["id"],
+                "category_id": self.category_ids[own.category],
+                "segmentation": own.rle.to_coco(),
+                "area": own.rle.area,
+                "bbox": own.rle.box,
+                "iscrowd": int(own.is_crowd),
+                "score": round(own.score, 4),
+            }
+            for number, own in enumerate(found, len(self.annotations) + 1)
+        ]
+
+    def save(self, backbone: str) -> Path:
+        document = {
+            "info": {
+                "description": f"Masks model-labelled by PLAP-LCA on {backbone}.",
+                "source": self.source.credit.get("info"),
+            },
+            # A blank licence would mark the file as CVAT's, whose crowds are not crowds.
+            "licenses": [
+                own for own in self.source.credit.get("licenses", []) if isinstance(own, dict) and own.get("name")
+            ],
+            "categories": [{"id": own.id, "name": own.name, "supercategory": ""} for own in self.source.categories],
+            "images": self.images,
+            "annotations": self.annotations,
+        }
+        return save_file(self.folder / ANNOTATIONS, json.dumps(document).encode())

@@ -1,0 +1,1 @@
+"""`lca evaluate --report`: one self-contained HTML page."""

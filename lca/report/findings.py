@@ -1,0 +1,122 @@
+"""What the page says in words and tables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lca.evaluation.outcome import Evaluation
+from lca.evaluation.summary import STOCK, Result
+from plap.records import CLEAN
+
+_SIZES = ("small (under 32² px)", "medium", "large (96² px and over)")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    model: str
+    tone: str
+    headline: str
+    rows: list[tuple[Result, Result]]
+    """The stock result and the model's, for each condition."""
+    regressions: list[Result]
+    """Under the other prompt kinds."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    name: str
+    count: int
+    mious: list[float | None]
+    """One for each model."""
+
+
+def tone(result: Result) -> str:
+    """`better` or `worse` only where the interval leaves out zero. One image gives no interval."""
+    low, high = result.gain_interval or (0, 0)
+    return "level" if result.images < 2 else "better" if low > 0 else "worse" if high < 0 else "level"
+
+
+def verdict(evaluation: Evaluation, model: str) -> Verdict:
+    prompt = evaluation.distinct("prompt")[0]
+    own = [row for row in evaluation.results if row.model == model]
+    leading = [row for row in own if row.prompt == prompt]
+    clauses = []
+    for name, words in (("better", "better than"), ("worse", "worse than"), ("level", "not measurably different from")):
+        if rows := [row for row in leading if tone(row) == name]:
+            light = (
+                "every light tested"
+                if len(rows) == len(leading) > 1
+                else _listed([r.condition for r in rows]) + " light"
+            )
+            points = dict.fromkeys(f"{size:.1f}" for size in sorted(100 * abs(row.gain or 0) for row in rows))
+            amount = (
+                "" if name == "level" else f", by {' to '.join(dict.fromkeys([*points][:1] + [*points][-1:]))} points"
+            )
+            clauses.append(f"{words} stock in {light}{amount}")
+    tones = {tone(row) for row in leading} - {"level"}
+    return Verdict(
+        model,
+        tones.pop() if len(tones) == 1 else "level",
+        "is " + "; ".join(clauses) + ".",
+        [(evaluation.result(STOCK, row.condition, prompt), row) for row in leading],
+        [row for row in own if row.prompt != prompt and tone(row) == "worse"],
+    )
+
+
+def _listed(words: list[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+
+
+def breakdowns(scores: pa.Table, models: list[str]) -> dict[str, list[Slice]]:
+    """mIoU by operation, object size and category, over the variants if there are any."""
+    varied = scores.filter(pc.field("condition") != CLEAN)
+    scores = (varied if len(varied) else scores).select(["model", "iou", "operations", "area", "category"])
+    operations = pc.split_pattern(scores["operations"], ",")
+    each = scores.take(pc.list_parent_indices(operations)).append_column("name", pc.list_flatten(operations))
+    sizes = pa.array(_SIZES).take(np.digitize(scores["area"].to_numpy(), [32**2, 96**2]))
+    tables = {
+        "operation": _slices(each.filter(pc.field("name") != ""), models),
+        "object size": sorted(
+            _slices(scores.append_column("name", sizes), models), key=lambda own: _SIZES.index(own.name)
+        ),
+        "category": _slices(scores.append_column("name", scores["category"]), models),
+    }
+    return {title: rows for title, rows in tables.items() if rows}
+
+
+def _slices(scores: pa.Table, models: list[str]) -> list[Slice]:
+    rows = scores.group_by(["name", "model"]).aggregate([("iou", "mean"), ("iou", "count")]).to_pylist()
+    means = {(row["name"], row["model"]): row["iou_mean"] for row in rows}
+    slices = [
+        Slice(row["name"], row["iou_count"], [means.get((row["name"], model)) for model in models])
+        for row in rows
+        if row["model"] == STOCK
+    ]
+    return sorted(slices, key=lambda own: (-own.count, own.name))
+
+
+def paired(scores: pa.Table, model: str) -> pa.Table:
+    """The model's rows with the stock model's `stock_iou` and `stock_mask` beside them, and the `gain`."""
+    keys = ["sample", "variant", "instance"]
+    stock = scores.filter(pc.field("model") == STOCK).select([*keys, "iou", "mask"])
+    both = scores.filter(pc.field("model") == model).join(
+        stock.rename_columns([*keys, "stock_iou", "stock_mask"]), keys
+    )
+    both = both.append_column("gain", pc.subtract(both["iou"], both["stock_iou"]))
+    return both.sort_by([("gain", "descending"), *((key, "ascending") for key in keys)])
+
+
+def drops(scores: pa.Table, model: str, condition: str) -> np.ndarray:
+    """Each image's clean mIoU less its mIoU under the condition, in points."""
+    own = scores.filter(pc.field("model") == model)
+    clean, varied = (
+        own.filter(pc.field("condition") == name)
+        .group_by("sample")
+        .aggregate([("iou", "mean")])
+        .rename_columns(["sample", column])
+        for name, column in ((CLEAN, "before"), (condition, "after"))
+    )
+    both = varied.join(clean, "sample").sort_by("sample")
+    return 100 * (both["before"].to_numpy() - both["after"].to_numpy())
