@@ -1,5 +1,6 @@
 """Where and in what precision the model runs, alone or as one of torchrun's processes."""
 
+import atexit
 import os
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -74,6 +75,7 @@ def choose_hardware(device: str | None = None, precision: str = "auto", *, distr
         return Hardware(place, dtype)
     if not dist.is_initialized():
         dist.init_process_group("nccl" if place.type == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)  # its threads can otherwise deadlock the interpreter's exit
     return Hardware(place, dtype, dist.get_rank(), dist.get_world_size())
 
 

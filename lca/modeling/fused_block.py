@@ -1,13 +1,11 @@
 """A block of SAM's encoder, computed with fused attention and at any input size."""
 
-from itertools import product
-
 import torch
 from segment_anything.modeling.image_encoder import Block
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_TILE = 2**22  # attention weights computed at a time on a CPU
+from lca.modeling.attention import attend
 
 
 class FusedBlock(nn.Module):
@@ -64,24 +62,7 @@ class FusedBlock(nn.Module):
         spare = q.new_zeros(*q.shape[:-1], self.spare)
         q = torch.cat([q * attention.scale, row_terms, column_terms, spare], -1).flatten(2, 3)
         k = torch.cat([k.flatten(2, 3), self.key_codes.to(k.dtype).expand(*k.shape[:2], -1, -1)], -1)
-        return _attention(q, k, v.flatten(2, 3)).transpose(1, 2).flatten(2)
-
-
-def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """softmax(q kᵀ) v for N x heads x L x d, where the values are narrower than the queries and keys."""
-    if q.device.type != "cpu" or torch.compiler.is_exporting():
-        widened = F.pad(v, (0, q.shape[-1] - v.shape[-1]))  # the fused kernels want one width
-        return F.scaled_dot_product_attention(q, k, widened, scale=1.0)[..., : v.shape[-1]]
-    # PyTorch's fused CPU kernel is no quicker in bfloat16 than in float32. Plain products are, in tiles
-    # that stay in the cache.
-    length = q.shape[2]
-    heads, rows = max(1, _TILE // length**2), max(1, _TILE // length)
-    out = v.new_empty(v.shape)
-    q, k, v, flat = (part.flatten(0, 1) for part in (q, k, v, out))
-    for head, row in product(range(0, len(q), heads), range(0, length, rows)):
-        own = slice(head, head + heads)
-        flat[own, row : row + rows] = (q[own, row : row + rows] @ k[own].mT).softmax(-1) @ v[own]
-    return out
+        return attend(q, k, v.flatten(2, 3)).transpose(1, 2).flatten(2)
 
 
 def _relative_positions(table: Tensor, side: int) -> Tensor:

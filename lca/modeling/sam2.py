@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lca.modeling.attention import attend
 from lca.modeling.backbone import Backbone, Features, output_heads
 from lca.modeling.prompt_embedder import PromptEmbedder
 from plap.errors import bullets, needs_extra, require
@@ -34,6 +35,8 @@ class Sam2Backbone(Backbone):
         positions = positions + window.tile(grid // window.shape[2], grid // window.shape[3])
         self.register_buffer("positions", positions.permute(0, 2, 3, 1).contiguous())
         self.blocks = hiera.blocks
+        for block in self.blocks:
+            block.attn = _HieraAttention(block.attn)
         # A stage's first block halves the grid and widens the tokens, so nothing can be added across it.
         self.adaptable = {i: block.dim for i, block in enumerate(hiera.blocks) if block.dim == block.dim_out}
         self.outlets = tuple(end + 1 for end in hiera.stage_ends)
@@ -82,6 +85,26 @@ class Sam2Backbone(Backbone):
         # SAM 2 answers with the best of the other three where its single mask is unstable.
         single, iou = decoder._dynamic_multimask_via_stability(logits[:, None], ious[:, None])
         return torch.cat([single[:, 0], logits[:, 1:]], 1), torch.cat([iou[:, 0], ious[:, 1:]], 1)
+
+
+class _HieraAttention(nn.Module):
+    """The installed layer's weights, without the extra set of attention weights that it computes and discards."""
+
+    def __init__(self, installed: Any) -> None:
+        super().__init__()
+        self.installed = installed
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        """N x H x W x C. A stage's first block pools its queries, which halves H and W."""
+        layer = self.installed
+        q, k, v = layer.qkv(hidden_states).chunk(3, -1)
+        if layer.query_stride:
+            q = F.max_pool2d(q.permute(0, 3, 1, 2), layer.query_stride).permute(0, 2, 3, 1)
+        heads = (
+            x.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)).transpose(1, 2)
+            for x in (q * layer.scale, k, v)
+        )
+        return layer.proj(attend(*heads).transpose(1, 2).reshape(q.shape))
 
 
 def _read_model(folder: Path) -> Any:

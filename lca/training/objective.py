@@ -57,6 +57,8 @@ class Objective(nn.Module):
                 clean_weight=settings.clean_weight,
             )
             losses |= {name: value / all_objects for name, value in sums._asdict().items()}
+        elif model.decoder:  # processes exchange every gradient, so pictures without objects must give it one too
+            losses["segmentation"] = 0 * torch.stack([weights.sum() for weights in model.decoder.parameters()]).sum()
         if teacher:
             on_clean, on_variant = distillation_loss(features, teacher).sum(1) / all_pairs
             losses["distillation"] = torch.lerp(on_variant, on_clean, settings.clean_weight)

@@ -61,6 +61,8 @@ class Optimizer:
         for key, value in moments.items():
             name, moment = key.split(":")
             parameter = self.parameters[name]
-            self.adamw.state[parameter][moment] = value.to(parameter.device, copy=True)
+            # The fused update walks memory in order, so a moment must be laid out as its parameter is.
+            like = parameter.new_empty(()) if moment == "step" else torch.empty_like(parameter)
+            self.adamw.state[parameter][moment] = like.copy_(value)
         if scale:
             self.scaler.load_state_dict(scale)

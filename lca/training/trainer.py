@@ -200,10 +200,7 @@ class Trainer:
         objective = Objective(model, self.settings, hardware, cache)
         if hardware.is_cuda and self.steps * own_pairs * area >= _WORTH_COMPILING if compile is None else compile:
             objective.compile_parts()
-        if hardware.world_size == 1:
-            return objective
-        # With distillation, one process's pictures may have no object, which leaves its decoder unused.
-        return nn.parallel.DistributedDataParallel(objective, find_unused_parameters=self.settings.distils)
+        return nn.parallel.DistributedDataParallel(objective) if hardware.world_size > 1 else objective
 
     def _log(self, metrics: SummaryWriter | None, recent: list[dict[str, Tensor]], done: int) -> None:
         table = torch.stack([torch.stack(list(losses.values())) for losses in recent])

@@ -22,12 +22,17 @@ class Folder:
         self.location = str(location)
         try:
             if "://" in self.location:
-                self.fs, self.root = fsspec.url_to_fs(self.location, use_listings_cache=False)
+                self._fs, self.root = fsspec.url_to_fs(self.location, use_listings_cache=False)
             else:  # fsspec would read "::" in a plain path as a chain of URLs
-                self.fs, self.root = LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
+                self._fs, self.root = LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
         except (ImportError, ValueError) as error:
             raise PlapError(f'Cannot open {location}: {error}. For s3://, run: pip install ".[s3]"') from error
-        self.is_local = isinstance(self.fs, LocalFileSystem)
+        self.is_local = isinstance(self._fs, LocalFileSystem)
+
+    @property
+    def fs(self) -> fsspec.AbstractFileSystem:
+        # A connection does not survive a fork, and fsspec keeps one for each process.
+        return self._fs if self.is_local else fsspec.url_to_fs(self.location, use_listings_cache=False)[0]
 
     def __str__(self) -> str:
         return self.location

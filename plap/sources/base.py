@@ -96,9 +96,9 @@ def find_images(root: Path, depth: int | None = None) -> dict[str, Path]:
 def ids_for(names: list[str]) -> list[str]:
     """File names without their suffix, except where only the suffix tells two apart."""
     names = [tidy_name(name) for name in names]
-    stems = [name.rpartition(".")[0] or name for name in names]
-    uses = Counter(stems)
-    return [stem if uses[stem] == 1 else name for stem, name in zip(stems, names, strict=True)]
+    stems = {name: name.rpartition(".")[0] or name for name in names}
+    uses = Counter(stems.values())
+    return [stems[name] if uses[stems[name]] == 1 else name for name in names]
 
 
 def tidy_name(name: str) -> str:

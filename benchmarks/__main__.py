@@ -1,0 +1,37 @@
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+from benchmarks.timing import Setup
+
+JOBS = {
+    **dict.fromkeys(("startup", "relight", "generate", "other_sources", "read", "unity", "scale"), "data_jobs"),
+    **dict.fromkeys(("train", "evaluate", "predict"), "model_jobs"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Time each job beside its peer.")
+    parser.add_argument("coco", type=Path, help="a folder with val2017 and annotations/instances_val2017.json")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument(
+        "--images", type=int, default=2000, help="for generate and read; scale takes five times as many"
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--image-size", type=int, default=1024, help="for predict")
+    parser.add_argument("--pairs", type=int, default=8, help="in a training step; use 1 on a CPU")
+    parser.add_argument("--steps", type=int, default=120, help="of each training run; use 6 on a CPU")
+    options = vars(parser.parse_args())
+    jobs, coco = options.pop("jobs"), options.pop("coco").absolute()
+
+    print("| Job | Unit | Ours | Peer | Peer's | Peer ÷ ours | Target |\n|---|---|--:|---|--:|--:|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for job in jobs:
+            module = importlib.import_module(f"benchmarks.{JOBS[job]}")
+            for row in getattr(module, job)(Setup(coco=coco, scratch=Path(scratch), **options)):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

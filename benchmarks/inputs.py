@@ -1,0 +1,73 @@
+"""Inputs of any size, made from a few real COCO photographs."""
+
+import itertools
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.timing import Setup
+
+
+def photographs(setup: Setup) -> list[Path]:
+    return sorted((setup.coco / "val2017").iterdir())
+
+
+def repeated_coco(setup: Setup, count: int, most_annotations: int | None = None) -> Path:
+    """The val split, linked under new names until there are `count` images."""
+    root = setup.scratch / f"coco-{count}"
+    if root.exists():
+        return root
+    (root / "images").mkdir(parents=True)
+    document = json.loads((setup.coco / "annotations/instances_val2017.json").read_bytes())
+    by_image = defaultdict(list)
+    for annotation in document["annotations"]:
+        by_image[annotation["image_id"]].append(annotation)
+    images, annotations = [], []
+    for number, image in enumerate(itertools.islice(itertools.cycle(document["images"]), count), 1):
+        (root / f"images/{number:06d}.jpg").symlink_to(setup.coco / "val2017" / image["file_name"])
+        images.append(image | {"id": number, "file_name": f"{number:06d}.jpg"})
+        annotations += [own | {"image_id": number} for own in by_image[image["id"]]]
+    document |= {"images": images, "annotations": annotations[:most_annotations]}
+    (root / "instances_val.json").write_text(json.dumps(document))
+    return root
+
+
+def resized_photographs(setup: Setup, size: tuple[int, int], count: int, suffix: str) -> Path:
+    root = setup.scratch / f"photos-{size[0]}-{suffix}"
+    root.mkdir()
+    for path in photographs(setup)[:count]:
+        Image.open(path).convert("RGB").resize(size).save(root / f"{path.stem}.{suffix}", quality=92, compress_level=1)
+    return root
+
+
+def crowded_capture(setup: Setup, viewpoints: int) -> Path:
+    """SOLO at 1920×1080 with 200 discs in each frame, recoloured at every step so that no mask file repeats."""
+    root, random = setup.scratch / "solo", np.random.RandomState(0)
+    y, x = np.ogrid[-50:50, -50:50]
+    Image.open(photographs(setup)[0]).resize((1920, 1080)).convert("RGBA").save(rgb := setup.scratch / "rgb.png")
+    for sequence in range(viewpoints):
+        (folder := root / f"sequence.{sequence}").mkdir(parents=True)
+        labels = np.zeros((1080, 1920), int)
+        for number in range(200):
+            top, left = 105 * (number // 20), 95 * (number % 20)
+            labels[top : top + 100, left : left + 100][x**2 + y**2 < random.uniform(15, 48) ** 2] = number + 1
+        for step in range(4):
+            colours = np.array(
+                [[0, 0, 0, 255], *([n, random.randint(256), step, 255] for n in range(1, 201))], np.uint8
+            )
+            Image.fromarray(colours[labels]).save(folder / f"step{step}.mask.png")
+            (folder / f"step{step}.png").symlink_to(rgb)
+            instances = [
+                {"instanceId": n, "labelName": "disc", "color": own} for n, own in enumerate(colours[1:].tolist())
+            ]
+            masks = {
+                "@type": "InstanceSegmentationAnnotation",
+                "filename": f"step{step}.mask.png",
+                "instances": instances,
+            }
+            view = {"id": "camera", "filename": f"step{step}.png", "position": [sequence, 0, 0], "annotations": [masks]}
+            (folder / f"step{step}.frame_data.json").write_text(json.dumps({"captures": [view]}))
+    return root

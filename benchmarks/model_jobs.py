@@ -1,0 +1,106 @@
+"""Training, evaluating and predicting, on whatever device is there."""
+
+import shutil
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from PIL import Image
+
+import lca
+import plap
+from benchmarks import inputs, plain_sam
+from benchmarks.timing import Row, Setup, best_of, seconds
+from lca.hardware import choose_hardware
+from lca.modeling.loading import load_backbone
+from lca.modeling.sam_weights import read_sam
+from lca.modeling.segmenter import Additions, Segmenter
+from lca.predictor import DropInSam, Predictor
+from lca.settings import DEFAULT_BACKBONE
+
+HARDWARE = choose_hardware()
+ON_CARD = HARDWARE.is_cuda
+INSTANCES = 3
+
+
+def _stock_sam():
+    return read_sam(load_backbone(DEFAULT_BACKBONE, 128, choose_hardware("cpu")).path)
+
+
+def _shards(setup: Setup, limit: int):
+    out = setup.scratch / f"model-{limit}"
+    return plap.generate("coco", root=setup.coco, split="val", severity=3, limit=limit, out=out)["val"]
+
+
+def _clock():
+    """A progress callback, and the times at which it was called."""
+    times = []
+
+    def tick(stage, done, total):
+        if ON_CARD and done in (total // 2, total):
+            torch.cuda.synchronize()
+        times.append(time.perf_counter())
+
+    return tick, times
+
+
+def _seconds_a_step(setup: Setup, shards, **settings) -> float:
+    """From shards, over the second half of a run."""
+    shutil.rmtree(run := setup.scratch / "run", ignore_errors=True)
+    tick, times = _clock()
+    lca.train(shards.folder.root, out=run, steps=setup.steps + 1, progress=tick, **settings)
+    half = (setup.steps + 1) // 2
+    return (times[-2] - times[half]) / (len(times) - 2 - half)  # the last step also writes the checkpoints
+
+
+def train(setup: Setup) -> Iterator[Row]:
+    shards = _shards(setup, 64 if ON_CARD else setup.pairs)
+    step = plain_sam.training_step(_stock_sam(), shards[: setup.pairs], INSTANCES, HARDWARE.device)
+    (plain,) = best_of(5 if ON_CARD else 2, step)
+    del step
+    settings = {"batch_size": setup.pairs, "instances": INSTANCES, "compile": ON_CARD}
+    peer = f"plain, {'bf16 autocast' if ON_CARD else 'float32'}"
+    for label, cache_gb, target in (
+        ("no cache", 0, "8×" if ON_CARD else "3×"),
+        ("cached", None, "13×" if ON_CARD else ""),
+    ):
+        ours = _seconds_a_step(setup, shards, cache_gb=cache_gb, **settings)
+        yield Row(f"`lca train`, {label}", ours / setup.pairs, peer, plain / setup.pairs, "s a pair", target)
+    for method, target in (("lca+decoder", "8 GiB"), ("night", "12 GiB")) if ON_CARD else ():
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        _seconds_a_step(setup, shards, method=method, cache_gb=0)  # a small card caches in host memory
+        yield Row(f"`lca train --method {method}`", torch.cuda.max_memory_allocated() / 2**30, "", None, "GiB", target)
+
+
+def evaluate(setup: Setup) -> Iterator[Row]:
+    shards = _shards(setup, 200 if ON_CARD else 3)
+    samples, sam = [sample for sample in shards if sample.objects], _stock_sam().to(HARDWARE.device)
+    lca.evaluate(shards.folder.root, limit=1, severity="clean")  # warms the kernels up for both
+    plain = seconds(lambda: plain_sam.predictor_loop(sam, samples))
+    tick, times = _clock()
+    lca.evaluate(shards.folder.root, progress=tick)
+    ours, pictures = time.perf_counter() - times[0], 2 * len(samples)
+    yield Row(
+        "`lca evaluate`",
+        ours / pictures,
+        "`SamPredictor` loop",
+        plain / pictures,
+        "s a picture",
+        "8×" if ON_CARD else "3×",
+    )
+
+
+def predict(setup: Setup) -> Iterator[Row]:
+    pixels = np.array(Image.open(inputs.photographs(setup)[0]).convert("RGB"))
+
+    def predicting(backbone, additions):
+        predictor = Predictor(DropInSam(Segmenter(backbone, additions), backbone.framing()))
+        return lambda: (predictor.set_image(pixels), predictor.predict(box=np.array([100, 100, 300, 300])))
+
+    for name in ("sam-vit-base", "sam2.1-tiny", "sam2.1-base-plus"):
+        backbone = load_backbone(name, setup.image_size, HARDWARE)
+        night = Additions(blocks=len(backbone.adaptable), front=True, decoder=True)
+        stock, ours = best_of(setup.repeats + 2, predicting(backbone, Additions()), predicting(backbone, night))
+        yield Row(f"A picture and a box, `night` on {name}", ours, "our stock path", stock, "s", "0.77×")

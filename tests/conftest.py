@@ -1,0 +1,101 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+import plap
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+# Tests run side by side, and the models are tiny: more threads only get in each other's way.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup(item):
+    for marker, variable in (("real", "PLAP_TEST_DATA"), ("install", "PLAP_TEST_INSTALL")):
+        if item.get_closest_marker(marker) and not os.environ.get(variable):
+            pytest.skip(f"set {variable}")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PLAP_DATA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return Path(os.environ["PLAP_TEST_DATA"])
+
+
+@pytest.fixture
+def cli():
+    """Runs `plap ...` or `lca ...` and returns all it printed. A traceback fails the test."""
+    from plap_cli import lca_main, plap_main
+
+    def run(command, *arguments, status=0):
+        name, *words = command.split()
+        main = {"plap": plap_main, "lca": lca_main}[name].main
+        result = CliRunner().invoke(main, [*words, *map(str, arguments)], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """Paths of a small train set and val set."""
+    root = tmp_path_factory.mktemp("demo")
+    for split, count in (("train", 6), ("val", 4)):
+        plap.generate("demo", split=split, limit=count, severity="1,3", shard_size=4, workers=1, out=root / split)
+    return root / "train", root / "val"
+
+
+@pytest.fixture(scope="session")
+def tiny_sam(tmp_path_factory):
+    from tiny_models import save_tiny_sam
+
+    return save_tiny_sam(tmp_path_factory.mktemp("weights") / "tiny.safetensors")
+
+
+@pytest.fixture(scope="session")
+def tiny_sam2(tmp_path_factory):
+    from tiny_models import save_tiny_sam2
+
+    return save_tiny_sam2(tmp_path_factory.mktemp("tiny-sam2"))
+
+
+@pytest.fixture(scope="session")
+def quick(tiny_sam):
+    """Training settings that take a moment."""
+    return {
+        "backbone": tiny_sam,
+        "image_size": 128,
+        "steps": 3,
+        "batch_size": 2,
+        "device": "cpu",
+        "precision": "float32",
+    }
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, demo, quick):
+    """`trained(method, **settings)` gives a run folder, trained once and far enough to differ from stock."""
+    import lca
+
+    runs = {}
+
+    def run(method="lca+decoder", **changes):
+        key = method, *sorted(changes.items())
+        if key not in runs:
+            out = tmp_path_factory.mktemp("runs") / method
+            runs[key] = lca.train(demo[0], out=out, method=method, **quick | {"adapter_lr": 3e-3} | changes)
+        return runs[key]
+
+    return run

@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import plap
+from datasets_on_disk import TRIANGLE, coco_document, noise, polygon_mask, save_export, save_image
+from plap import PlapError
+
+
+@pytest.fixture(autouse=True)
+def export():
+    return save_export(coco_document(["a.jpg", "b é.jpg"]))
+
+
+def ingest(**options):
+    return plap.ingest_pairs("coco", root="export", out="out", workers=1, **options)["train"]
+
+
+def test_folders_match_by_name_and_the_rest_is_reported(cli):
+    night, dusk = save_image("night/a.png"), save_image("dusk/a.jpg")
+    save_image("night/b é.JPG")
+    save_image("night/stray.jpg")
+    output = cli("plap ingest-pairs --dataset coco --root export --variant night=night --variant dusk=dusk --out out")
+    assert "1 images are stored without a dusk photograph" in output and "1 × photograph without a reference" in output
+    first, second = plap.open_shards("out")
+    assert [(own.severity, own.image.data) for own in first.variants] == [
+        ("dusk", dusk.read_bytes()),
+        ("night", night.read_bytes()),
+    ]
+    assert np.array_equal(first.instances[0].mask(), polygon_mask([TRIANGLE])) and len(second.variants) == 1
+    assert "3 variants are renders or photographs" in cli("plap verify out --redraw")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "reference,variant,severity\na.jpg,shots/1.jpg,night\nb é,shots/2.jpg,3\na,shots/2.jpg,night\n",
+        "\ufeffMy pairs;;\r\n\r\nSeverity ; Reference;Variant\r\nNight;a.jpg;shots\\1.jpg\r\n3.0;b é.jpg;shots\\2.jpg\r\n;;\r\n"
+        "night;C:\\day\\a.jpg;shots/2.jpg",
+    ],
+)
+def test_a_csv_lists_the_pairs(text):
+    shots = [save_image(f"shots/{number}.jpg").read_bytes() for number in (1, 2)]
+    Path("pairs.csv").write_text(text)
+    found = [
+        [(own.severity, own.index, own.image.data) for own in sample.variants] for sample in ingest(csv="pairs.csv")
+    ]
+    assert found == [[("night", 0, shots[0]), ("night", 1, shots[1])], [("severe", 0, shots[1])]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("day,night\na,b", "needs a header"),
+        ("reference,variant,severity\nz.jpg,export/a.jpg,night", "line 2, names the reference 'z.jpg'"),
+        ("reference,variant,severity\na.jpg,export/a.jpg", "line 2, needs"),
+        ("reference,variant,severity\na.jpg,gone.jpg,night", r"missing file.*gone\.jpg"),
+        ("reference,variant,severity\na.jpg,export/a.jpg,../up", "not a level"),
+    ],
+)
+def test_a_wrong_csv_names_its_line(text, message):
+    Path("pairs.csv").write_text(text)
+    with pytest.raises(PlapError, match=message):
+        ingest(csv="pairs.csv")
+
+
+def test_a_photograph_of_another_size_cannot_share_masks():
+    save_image("night/a.jpg", noise(0, 24, 16))
+    with pytest.raises(PlapError, match="pair of different sizes"):
+        ingest(variants={"night": "night"})
+
+
+def test_a_labelled_set_alone_is_stored_and_evaluated(tiny_sam):
+    import lca
+
+    assert not ingest()[0].variants
+    assert lca.evaluate("out", backbone=tiny_sam, image_size=128).distinct("condition") == ["clean"]

@@ -1,0 +1,75 @@
+"""Small datasets, written as users' tools write them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+import plap
+
+WIDTH, HEIGHT = 48, 32
+TRIANGLE = [4, 4, 30, 6, 8, 24]
+
+
+def noise(seed=0, width=WIDTH, height=HEIGHT):
+    return np.random.RandomState(seed).randint(0, 256, (height, width, 3), np.uint8)
+
+
+def save_image(path, pixels=None, orientation=None, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][274] = orientation
+    pixels = noise(sum(str(path).encode(errors="replace"))) if pixels is None else pixels
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def polygon_mask(polygons, width=WIDTH, height=HEIGHT):
+    return coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(polygons, height, width))).astype(bool)
+
+
+def rle_of(mask):
+    rle = coco_mask.encode(np.asfortranarray(mask, np.uint8))
+    return rle | {"counts": rle["counts"].decode()}
+
+
+def coco_document(names=("a.jpg",), **annotation):
+    """One triangle on each image, unless `annotation` says otherwise."""
+    return {
+        "images": [{"id": n, "file_name": name, "width": WIDTH, "height": HEIGHT} for n, name in enumerate(names, 1)],
+        "annotations": [
+            {"id": n, "image_id": n, "category_id": 1, "segmentation": [TRIANGLE]} | annotation
+            for n in range(1, len(names) + 1)
+        ],
+        "categories": [{"id": 1, "name": "thing"}],
+    }
+
+
+def save_json(path, document, encoding="utf-8"):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document, ensure_ascii=False), encoding)
+    return path
+
+
+def save_export(document=None, root="export"):
+    """The annotation file beside its images."""
+    document = document or coco_document()
+    for image in document["images"]:
+        save_image(Path(root, image["file_name"]))
+    save_json(Path(root, "labels.json"), document)
+    return Path(root)
+
+
+def generated(dataset="coco", root="export", **options):
+    """The one set that `generate` writes, with one mild variant and no worker processes."""
+    (shards,) = plap.generate(dataset, root=root, **{"severity": 1, "workers": 1, "out": "out"} | options).values()
+    return shards
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
