@@ -46,16 +46,13 @@ class _Decoder(_Graph):
         dense = has_mask * embedder.mask_net(mask) + (1 - has_mask) * embedder.no_mask
         logits, ious = self.model.decode_embedded(features, embedder(points, labels), dense)
         resized = (size * self.framing.image_size / size.max() + 0.5).floor()
-        sides = [
-            int(side) if not torch.compiler.is_exporting() else side.item()
-            for side in torch.cat([size, resized]).long()
-        ]
+        sides: list[Any] = [side.item() for side in torch.cat([size, resized]).long()]
         for side in sides:
             torch._check(side > 1)
         for side in sides[2:]:
             torch._check(side <= self.framing.canvas)
-        height, width, *inner = sides
-        return self.framing.restore(logits, (height, width), tuple(inner)), ious, logits
+        height, width, inner_height, inner_width = sides
+        return self.framing.restore(logits, (height, width), (inner_height, inner_width)), ious, logits
 
 
 def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:

@@ -102,8 +102,8 @@ def reproduce(
     models = list(dict.fromkeys(model for study in studies.values() for model in study.models.values()))
     files = {_Model(name, size): Path(path) for name, path in name_paths(results, {STOCK, *METHODS}).items()}
     trained = [model for model in models if model.method != STOCK]
-    for number, model in enumerate(trained, 1):
-        log.info("Run %d of %d: %s", number, len(trained), model.name)
+    for place, model in enumerate(trained, 1):
+        log.info("Run %d of %d: %s", place, len(trained), model.name)
         # Not given the validation set, so that no checkpoint is chosen on what is scored.
         settings = {"method": model.method, "image_size": model.image_size, "steps": steps, **dict(model.changes)}
         train(shards, out=folder / model.name, **settings, **shared)

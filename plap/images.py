@@ -125,7 +125,7 @@ def _naming(path: Path) -> Iterator[None]:
 def _header(image: Image.Image) -> Header:
     # The PNG plugin's own getexif decodes the whole picture, to look for a tag behind it.
     tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    orientation = tag if tag in range(2, 9) else 1
+    orientation = int(tag) if tag and tag in range(2, 9) else 1
     width, height = image.size
     if orientation >= 5 and image.format != "TIFF":  # Pillow reports a TIFF's size upright
         width, height = height, width

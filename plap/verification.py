@@ -39,7 +39,9 @@ def verify(
             progress("Verifying", len(parts), len(tasks))
     if problems := sorted(problem for part in parts for problem in part.problems):
         raise DamagedShards(f"{shards} failed verification:{bullets(problems, 20)}")
-    return Verified(*(sum(getattr(part, name) for part in parts) for name in ("samples", "redrawn", "without_recipe")))
+    return Verified(
+        manifest.counts.samples, sum(own.redrawn for own in parts), sum(own.without_recipe for own in parts)
+    )
 
 
 def _verify_shard(task: tuple[Folder, Layout, Shard, bool]) -> Verified:
@@ -51,7 +53,6 @@ def _verify_shard(task: tuple[Folder, Layout, Shard, bool]) -> Verified:
             opened = open_shard(folder, layout, shard.path)
             for index in range(shard.samples):
                 sample = from_row(opened.row(index))
-                verified.samples += 1
                 if redraw:
                     _redraw(sample, verified)
     except DamagedShards as error:

@@ -52,7 +52,7 @@ def read_legacy(name: str, root: Path) -> Capture:
 
 def _metrics(rows: list[Any], capture_id: str | None) -> dict[str, Any]:
     """One step can have many rows of one metric."""
-    merged = defaultdict(list)
+    merged: dict[str, list[Any]] = defaultdict(list)
     for row in rows:
         if row.get("capture_id") in (None, "", capture_id):
             merged[row["name"]] += as_list(row.get("values"))

@@ -65,8 +65,8 @@ def find_viewpoints(stated: dict[Frame, Stated], workers: Workers, progress: Pro
             lenders[place].append(viewpoint)
     for frame in stated:
         if not frame.masks:
-            place = frame.camera, stated[frame].viewpoint
-            options = lenders[frame.capture, *place] or lenders[None, *place]
+            view = frame.camera, stated[frame].viewpoint
+            options = lenders[frame.capture, *view] or lenders[None, *view]
             lent = stated[frame].viewpoint is not None and len(options) == 1
             (options[0].frames if lent else pairing.maskless).append(frame)
     order = {frame: number for number, frame in enumerate(stated)}
@@ -101,7 +101,7 @@ def _partition(masks: Masks) -> str:
 def near_misses(viewpoints: list[Viewpoint], most: int = 5) -> list[str]:
     """Frames that share a camera but not their masks, with how far apart those are."""
     shown = [viewpoint for viewpoint in viewpoints if viewpoint.frames]
-    lines = []
+    lines: list[str] = []
     for same_camera in grouped(shown, lambda viewpoint: viewpoint.frames[0].camera):
         for first, second in pairwise(same_camera):
             if len(lines) < most:

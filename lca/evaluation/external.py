@@ -104,7 +104,7 @@ def _pair_up(sample: Sample, detections: Sequence[Detection]) -> list[Detection 
         overlaps *= [[found.category == own.category for own in objects] for found in detections]
         while overlaps.max() > 0:
             found, own = np.unravel_index(overlaps.argmax(), overlaps.shape)
-            chosen[own] = detections[found]
+            chosen[own] = detections[int(found)]
             overlaps[found], overlaps[:, own] = 0, 0
     return chosen
 

@@ -113,10 +113,11 @@ def _read_model(folder: Path) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        model, report = transformers.Sam2Model.from_pretrained(
+        loaded: Any = transformers.Sam2Model.from_pretrained(
             folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
         )
     finally:
         transformers.logging.set_verbosity(verbosity)
+    model, report = loaded
     require(not report["missing_keys"], f"{folder} lacks weights of SAM 2.1:{bullets(sorted(report['missing_keys']))}")
     return model

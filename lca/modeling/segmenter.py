@@ -65,7 +65,7 @@ class Segmenter(nn.Module):
 
         # The block at which this model parts from the stock one.
         self._fork = 0 if self.front else adapted[0][0] if adapted else len(backbone.blocks)
-        self.to(backbone.pixel_mean.device, memory_format=torch.channels_last).eval()  # as the tokens lie
+        self.to(backbone.pixel_mean.device).to(memory_format=torch.channels_last).eval()  # as the tokens lie
 
     @property
     def constants(self) -> set[int]:

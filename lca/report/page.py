@@ -27,7 +27,8 @@ def render_report(
         both = findings.paired(scores, model)
         hardest = [name for name in conditions if name in both["condition"].unique().to_pylist()][-1]
         hard: pa.Table = both.filter(pc.field("condition") == hardest)
-        strips, channels = [], None
+        strips: list[pictures.Strip] = []
+        channels = None
         if model in segmenters:
             # A small object is a speck on the encoder's grid.
             visible = hard.filter(pc.field("area") >= pc.quantile(hard["area"], 0.75)[0].as_py())

@@ -44,8 +44,8 @@ def locate_images(
     bases = [images] if images else _likely_folders(root, annotations)
     by_folder: dict[str, dict[int, str]] = defaultdict(dict)
     for position, file_name in enumerate(file_names):
-        folder, _, name = file_name.replace("\\", "/").rpartition("/")
-        by_folder[folder][position] = name
+        written, _, name = file_name.replace("\\", "/").rpartition("/")
+        by_folder[written][position] = name
 
     listing = cache(_Listing)
     located = {}

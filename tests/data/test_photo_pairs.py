@@ -36,7 +36,8 @@ def test_folders_match_by_name_and_the_rest_is_reported(cli):
     "text",
     [
         "reference,variant,severity\na.jpg,shots/1.jpg,night\nb é,shots/2.jpg,3\na,shots/2.jpg,night\n",
-        "\ufeffMy pairs;;\r\n\r\nSeverity ; Reference;Variant\r\nNight;a.jpg;shots\\1.jpg\r\n3.0;b é.jpg;shots\\2.jpg\r\n;;\r\n"
+        "\ufeffMy pairs;;\r\n\r\nSeverity ; Reference;Variant\r\n"
+        "Night;a.jpg;shots\\1.jpg\r\n3.0;b é.jpg;shots\\2.jpg\r\n;;\r\n"
         "night;C:\\day\\a.jpg;shots/2.jpg",
     ],
 )

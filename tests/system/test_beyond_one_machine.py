@@ -76,7 +76,8 @@ for method in ("lca+decoder", "night"):
 with contextlib.suppress(KeyboardInterrupt):
     lca.train(out="resumed", progress=stop, **options)
 lca.train(out="resumed", **options)
-main("evaluate --model resumed --limit 3 --device cpu --precision float32 --json two.json --shards".split() + [{val_set!r}])
+words = "evaluate --model resumed --limit 3 --device cpu --precision float32 --json two.json --shards"
+main([*words.split(), {val_set!r}])
 """
     )
     for method in ("lca+decoder", "night"):
