@@ -29,10 +29,31 @@ def segmentation_loss(logits: Tensor, targets: Tensor, counted: Tensor) -> Tenso
     return bce + 1 - (2 * overlap + 1) / (predicted.sum(axes) + (targets * counted).sum(axes) + 1)
 
 
+def iou_head_loss(ious: Tensor, true_ious: Tensor, stock_ious: Tensor) -> Tensor:
+    """The labels teach how the three outputs compare; the stock decoder keeps how confident they are.
+
+    Regressing on the true IoU alone teaches that a click is usually ambiguous. Every prediction then sinks
+    below the thresholds that users set for SAM, and the automatic mask generator finds nothing.
+    """
+    errors = (ious - true_ious)[..., 1:]
+    ranking = (errors - errors.mean(-1, keepdim=True)).square().mean(-1)
+    return ranking + (ious[..., 1:].amax(-1) - stock_ious[:, 1:].amax(-1)) ** 2 + (ious[..., 0] - stock_ious[:, 0]) ** 2
+
+
 def mask_losses(
-    logits: Tensor, ious: Tensor, targets: Tensor, counted: Tensor, *, ambiguous: bool, clean_weight: float
+    logits: Tensor,
+    ious: Tensor,
+    stock_ious: Tensor,
+    targets: Tensor,
+    counted: Tensor,
+    *,
+    ambiguous: bool,
+    clean_weight: float,
 ) -> MaskLosses:
-    """`logits` is 2 x N x 4 x h x w and `ious` 2 x N x 4, the clean stream first; the others are N x H x W."""
+    """`logits` is 2 x N x 4 x h x w and `ious` 2 x N x 4, the clean stream first.
+
+    `stock_ious` is N x 4, what the stock decoder predicts for the clean stream; the others are N x H x W.
+    """
     targets, counted = targets[:, None], counted[:, None]
 
     def blend(both: Tensor) -> Tensor:
@@ -53,7 +74,7 @@ def mask_losses(
     return MaskLosses(
         segmentation=segmentation[:, 0].sum() + SPARE_OUTPUT_WEIGHT * segmentation[:, 1:].sum(),
         consistency=(((clean - variant).abs() * counted).sum((-2, -1)) / counted.sum((-2, -1)).clamp(min=1)).sum(),
-        iou_head=blend((ious - true_ious).square().mean(-1)).sum(),
+        iou_head=blend(iou_head_loss(ious, true_ious, stock_ious)).sum(),
     )
 
 

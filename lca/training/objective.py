@@ -18,7 +18,8 @@ class Objective(nn.Module):
     def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, cache: ConstantCache) -> None:
         super().__init__()
         self.model, self.settings, self.hardware, self.cache = model, settings, hardware, cache
-        self.decode, self.mask_losses = model.decode, mask_losses
+        self.decode, self.stock_decode = model.decode, Segmenter(model.backbone).decode
+        self.mask_losses = mask_losses
 
     def compile_parts(self, backend: str = "inductor") -> None:
         """Blocks are compiled one by one, so that like blocks share their code; prompts may be any number."""
@@ -26,7 +27,8 @@ class Objective(nn.Module):
         for module in (*self.model.backbone.blocks, *self.model.adapters.values(), self.model.front):
             if module:
                 module.compile(backend=backend, dynamic=False)
-        self.decode = torch.compile(self.model.decode, backend=backend, dynamic=True)
+        self.decode = torch.compile(self.decode, backend=backend, dynamic=True)
+        self.stock_decode = torch.compile(self.stock_decode, backend=backend, dynamic=True)
         self.mask_losses = torch.compile(mask_losses, backend=backend, dynamic=True)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -43,6 +45,9 @@ class Objective(nn.Module):
                 owners = torch.cat([batch.owners, batch.owners + pairs])
                 prompts = batch.prompts.rows(torch.arange(count, device=owners.device).repeat(2))
                 logits, ious = self.decode(tuple(maps.index_select(0, owners) for maps in features), prompts)
+                with torch.no_grad():
+                    clean_maps = tuple(maps.index_select(0, batch.owners) for maps in teacher or features)
+                    _, stock_ious = self.stock_decode(clean_maps, batch.prompts)
 
         zero = features[0].new_zeros((), dtype=torch.float32)
         all_pairs, all_objects = self.hardware.total(torch.stack([zero + pairs, zero + count])).clamp(min=1)
@@ -51,6 +56,7 @@ class Objective(nn.Module):
             sums = self.mask_losses(
                 logits.unflatten(0, (2, count)),
                 ious.unflatten(0, (2, count)),
+                stock_ious,
                 batch.targets / 255,
                 batch.counted[batch.owners] / 255,
                 ambiguous=is_ambiguous(batch.kind, settings.protocol),

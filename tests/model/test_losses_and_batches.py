@@ -10,7 +10,7 @@ from lca import TrainSettings
 from lca.modeling.framing import Framing
 from lca.prompts import draw_cues
 from lca.training.batches import Batches
-from lca.training.losses import distillation_loss, mask_losses, segmentation_loss
+from lca.training.losses import distillation_loss, iou_head_loss, mask_losses, segmentation_loss
 from plap.masks import Rle
 from plap.seeding import Draws
 
@@ -52,13 +52,25 @@ def test_both_streams_train_the_same_outputs(ambiguous, trained):
     logits[0, 0, 2, :4], logits[1, 0, 3, :2] = 1, 1  # each stream alone would choose another
     ious = torch.zeros(2, 1, 4, requires_grad=True)
     losses = mask_losses(
-        logits.requires_grad_(), ious, targets, torch.ones(1, 8, 8), ambiguous=ambiguous, clean_weight=0.7
+        logits.requires_grad_(),
+        ious,
+        torch.zeros(1, 4),
+        targets,
+        torch.ones(1, 8, 8),
+        ambiguous=ambiguous,
+        clean_weight=0.7,
     )
     sum(losses).backward()
     assert [own.flatten(1).any(1).nonzero().flatten().tolist() for own in logits.grad[:, 0]] == [trained, trained]
     clean, variant = logits.detach()[:, 0, trained[0]].sigmoid()
     assert losses.consistency.item() == pytest.approx((clean - variant).abs().mean().item())
-    assert losses.iou_head.item() == pytest.approx(0.7 * 1 / 4 + 0.3 * 0.25 / 4)
+    assert losses.iou_head.item() == pytest.approx((0.7 + 0.3 * 0.25) * np.var([0, 1, 0]))
+
+
+def test_the_iou_head_learns_the_labels_ranking_at_the_stock_confidence():
+    true, stock = torch.tensor([[0.3, 0.1, 0.5, 0.2]]), torch.tensor([[0.8, 0.95, 0.7, 0.9]])
+    assert iou_head_loss(torch.tensor([[0.8, 0.55, 0.95, 0.65]]), true, stock) == pytest.approx(0, abs=1e-9)
+    assert min(iou_head_loss(own, true, stock) for own in (true, stock)) > 0.01
 
 
 def test_distillation_compares_both_streams_with_the_clean_teacher():
