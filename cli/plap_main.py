@@ -50,31 +50,33 @@ source_options = options(
         help="How masks lie on a rotated photo, where its size cannot tell.",
     ),
 )
-flip_option = option("--flip", is_flag=True, help="The capture's RGB was saved upside down.")
+capture_options = options(
+    option("--scene-field", metavar="METRIC[.FIELD]", help="What names a Unity frame's scene, for --val-fraction."),
+    option("--flip", is_flag=True, help="The capture's RGB was saved upside down."),
+)
 
 
 @main.command()
 @option("--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "folder", "demo", "unity"]))
 @source_options
 @option("--download", is_flag=True, help="Fetch VOC or COCO from its publisher first.")
-@flip_option
+@capture_options
 @option("--severity", metavar="LIST", help="From 1,2,3 (mild,moderate,severe), dusk, night.  [default: 1,2,3]")
 @option("--variants", default=1, help="Variants of each image at each severity.")
 @option("--seed", default=0)
 @option("--levels", metavar="FILE", help="A TOML file that replaces the levels, ranges and conflicts.")
 @option("--image-format", type=Choice(["jpeg", "png"]), help="Of the variants.  [default: as their source]")
 @output_options
-def generate(dataset: str, flip: bool, **settings: Any) -> None:
+def generate(dataset: str, scene_field: str | None, flip: bool, **settings: Any) -> None:
     """Relight a dataset's images and write the pairs as shards."""
-    if dataset == "unity" and not settings["root"]:
-        raise click.UsageError("--dataset unity needs --root CAPTURE.")
-    if flip and dataset != "unity":
-        raise click.UsageError("--flip goes with --dataset unity.")
-    source = (
-        unity_tools.open_capture(settings["root"], split=settings["split"], flip=flip, skip_bad=settings["skip_bad"])
-        if dataset == "unity"
-        else dataset
-    )
+    source: Any = dataset
+    if dataset == "unity":
+        if not settings["root"]:
+            raise click.UsageError("--dataset unity needs --root CAPTURE.")
+        shared = {name: settings[name] for name in ("split", "skip_bad")}
+        source = unity_tools.open_capture(settings["root"], scene_field=scene_field, flip=flip, **shared)
+    elif flip or scene_field:
+        raise click.UsageError("--flip and --scene-field go with --dataset unity.")
     with progress_bars() as progress:
         shard_views.summary(plap.generate(source, progress=progress, **settings))
 
@@ -82,11 +84,11 @@ def generate(dataset: str, flip: bool, **settings: Any) -> None:
 @main.command("ingest-unity")
 @click.argument("captures", metavar="CAPTURE...", nargs=-1, required=True)
 @option("--order", metavar="LIST", help="The levels of a viewpoint's steps, or of the captures: reference,mild,...")
+@option("--order-over", type=Choice(["captures", "steps"]), help="What --order names, where both would fit.")
 @option("--level-field", metavar="METRIC[.FIELD]", help="The metric that holds each frame's level.")
 @option("--lighting", metavar="FILE", help="A lighting config, as `plap unity-rig` writes, for the frames.")
 @option("--viewpoint-field", metavar="METRIC[.FIELD]", help="What names a frame's viewpoint; or `sequence`.")
-@option("--scene-field", metavar="METRIC[.FIELD]", help="What names a frame's scene, for --val-fraction.")
-@flip_option
+@capture_options
 @output_options
 def ingest_unity(captures: tuple[str, ...], **settings: Any) -> None:
     """Turn Unity Perception captures of one scene under several lightings into shards."""

@@ -3,13 +3,15 @@
 import io
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from plap.codecs import Pixels
-from plap.errors import bullets, require
+from plap.errors import BadInput, bullets, require
+from plap.images import open_image
 from plap.lighting.operations import PARAMETERS
 from plap.overlay import overlay, shrink
 from plap.records import Sample, Variant
@@ -18,6 +20,7 @@ from plap.shards.reader import open_shards
 
 TILE, GAP, CAPTION, HEADER = 340, 8, 38, 30
 MOST_ROWS = 100
+_SOFTWARE = "plap preview"
 _INK, _PAPER = (25, 25, 25), (250, 250, 250)
 
 
@@ -27,6 +30,10 @@ def preview(shards: str | Path, *, out: str | Path = "preview.png", count: int =
     image_format = Image.registered_extensions().get(Path(out).suffix.lower())
     require(image_format in ("PNG", "JPEG"), f"Name the sheet .png or .jpg, not {Path(out).name}.")
     require(1 <= (len(ids) or count) <= MOST_ROWS, f"A sheet holds 1 to {MOST_ROWS} images.")
+    require(
+        not Path(out).is_file() or _is_sheet(Path(out)),
+        f"{out} exists and is not an earlier preview. Choose another --out.",
+    )
     positions = sorted({row * len(shard_set) // count for row in range(count)})
     if ids:
         known = {key.id: position for position, key in enumerate(shard_set.index())}
@@ -49,8 +56,15 @@ def preview(shards: str | Path, *, out: str | Path = "preview.png", count: int =
             draw.multiline_text((left, top + len(pixels) + 3), lines, _INK, font)
             top += height
     encoded = io.BytesIO()
-    sheet.save(encoded, image_format, quality=92)
+    (mark := Image.Exif())[ExifTags.Base.Software] = _SOFTWARE
+    sheet.save(encoded, image_format, quality=92, exif=mark)
     return save_file(out, encoded.getvalue())
+
+
+def _is_sheet(path: Path) -> bool:
+    with suppress(BadInput), open_image(path) as image:
+        return image.getexif().get(ExifTags.Base.Software) == _SOFTWARE
+    return False
 
 
 def _tiles(sample: Sample, severities: list[str]) -> list[tuple[Pixels, str]]:

@@ -30,6 +30,7 @@ class PairedItem(Item):
     counterparts: tuple[Counterpart, ...]
     """Mildest first."""
     read: Callable[[Path], Picture]
+    trust_rotation: bool
 
     @property
     def scene(self) -> str:
@@ -42,9 +43,9 @@ class PairedItem(Item):
 
     def check(self) -> None:
         self.reference.check()
-        self._check_sizes()
+        self._check_alignment()
 
-    def _check_sizes(self) -> None:
+    def _check_alignment(self) -> None:
         own = read_header(self.files[0])
         for counterpart in self.counterparts:
             other = read_header(counterpart.path)
@@ -53,9 +54,17 @@ class PairedItem(Item):
                     "pair of different sizes",
                     f"{counterpart.path} is {other.width}×{other.height} and {self.files[0]} {own.width}×{own.height}",
                 )
+            # A camera that points down tags the same framing differently from shot to shot.
+            undecided = other.orientation != own.orientation and other.stored_size == own.stored_size
+            if undecided and not self.trust_rotation:
+                raise BadInput(
+                    "pair with different EXIF rotations",
+                    f"{counterpart.path} and {self.files[0]}; give both one rotation or, if they align in an image "
+                    "viewer, pass --exif-masks upright",
+                )
 
     def load(self, dropped: Dropped) -> Sample:
-        self._check_sizes()
+        self._check_alignment()
         seen: Counter[str] = Counter()
         variants = []
         for own in self.counterparts:
@@ -73,13 +82,16 @@ def write_pairs(
     settings: dict[str, Any],
     levels: Iterable[str] = (),
     read: Callable[[Path], Picture] = copy_picture,
+    trust_rotation: bool = False,
 ) -> dict[str, ShardSet]:
     """Write each item with the counterparts listed under its id. `levels` orders names of the user's own."""
     severities = mildest_first([*levels, *(own.severity for listed in counterparts.values() for own in listed)])
     items = []
     for item in source.items:
         listed = sorted(counterparts.get(item.id, []), key=lambda own: severities.index(own.severity))
-        items.append(PairedItem(item.id, (*item.files, *(own.path for own in listed)), item, tuple(listed), read))
+        items.append(
+            PairedItem(item.id, (*item.files, *(own.path for own in listed)), item, tuple(listed), read, trust_rotation)
+        )
     return output.write(
         replace(source, items=items),
         workers,

@@ -117,7 +117,7 @@ def _naming(path: Path) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise BadInput("image too large", f"{path} is past the limit of {MAX_PIXELS:,} pixels") from error
     except Image.UnidentifiedImageError as error:
-        raise BadInput("unreadable file", f"{path} is not an image in {', '.join(FORMATS)}") from error
+        raise BadInput("unreadable file", f"{path} is not an image in {', '.join(FORMATS)}; convert it") from error
     except (OSError, ValueError, SyntaxError, RuntimeError) as error:
         raise BadInput("unreadable file", f"{path} ({error})") from error
 

@@ -8,8 +8,9 @@ from typing import Any, TypedDict
 from plap.errors import require, require_choice
 from plap.progress import Progress, silent
 from plap.records import Sample
-from plap.shards.manifest import Layout
+from plap.shards.manifest import MANIFEST, Layout
 from plap.shards.reader import ShardSet
+from plap.shards.storage import Folder
 from plap.shards.tasks import MakeSample
 from plap.shards.writer import Job, Writer
 from plap.sources.base import Dropped, Item, Source
@@ -77,6 +78,10 @@ class Output:
         parts = (
             split_source(source, self.val_fraction, self.group_by) if self.val_fraction and source.items else [source]
         )
+        if self.val_fraction and self.out is not None:
+            require(
+                MANIFEST not in Folder(self.out).sizes(), f"{self.out} is a shard set already. Choose another --out."
+            )
         settings = {**settings, **source.options, "val_fraction": self.val_fraction, "group_by": self.group_by}
         # Both are planned before either is written, so that a refusal comes first.
         writers = {

@@ -47,7 +47,15 @@ def ingest_pairs(
     source = open_dataset(
         dataset, root=root, annotations=annotations, images=images, split=split, crowds=crowds, exif_masks=exif_masks
     )
+    named = variants.items() if isinstance(variants, Mapping) else variants
+    folders = [(_variant_level(name), Path(location).expanduser().resolve()) for name, location in named]
+    if dataset == "folder":  # whose root may hold the other folders
+        others = [folder for _, folder in folders]
+        source = replace(
+            source, items=[i for i in source.items if not any(map(i.files[0].resolve().is_relative_to, others))]
+        )
     references = _References(source)
+    own_files = {item.id: item.files[0].resolve() for item in source.items}
     counterparts: dict[str, list[Counterpart]] = defaultdict(list)
     dropped = Counter(source.dropped)
     levels = []
@@ -55,10 +63,12 @@ def ingest_pairs(
     def pair(ids: list[str], level: str, path: Path) -> None:
         levels.append(level)
         for sample_id in ids:
+            require(
+                path.resolve() != own_files[sample_id], f"{path} is the reference itself, not another lighting of it."
+            )
             counterparts[sample_id].append(Counterpart(level, path, {"file_name": tidy_name(path.name)}))
 
-    for name, location in variants.items() if isinstance(variants, Mapping) else variants:
-        folder = Path(location).expanduser().absolute()
+    for level, folder in folders:
         require(folder.is_dir(), f"{folder} is not a folder.")
         found = [(references.named(own), path) for own, path in find_images(folder).items()]
         require(
@@ -66,8 +76,14 @@ def ingest_pairs(
             f"No file in {folder} is named like a reference image. List the pairs with --csv, or rename them "
             f"after these:{bullets(references.by_id, 3)}",
         )
+        claimed: dict[str, Path] = {}
         for ids, path in found:
-            pair(ids, _variant_level(name), path)
+            other = claimed.setdefault(ids[0], path) if ids else path
+            require(
+                other.parent == path.parent,
+                f"{other} and {path} are named like one reference. List the pairs with --csv.",
+            )
+            pair(ids, level, path)
             dropped["photograph without a reference"] += not ids
     for place, reference, path, level in _read_csv(Path(csv).expanduser().absolute()) if csv else ():
         ids = references.named(reference)
@@ -86,6 +102,7 @@ def ingest_pairs(
             counterparts,
             writing,
             workers,
+            trust_rotation=exif_masks == "upright",
             settings={"producer": "ingest-pairs"},
             levels=levels,
         )
@@ -115,7 +132,6 @@ class _References:
             for name in ("/".join(path.parts[start:]), "/".join(bare.parts[start:])):
                 if name in self.by_id:
                     return self.by_id[name]
-        # Under another folder's name it may be another scene, so only a bare name is matched loosely.
         names = sorted(self.by_stem.get(bare.name, ())) if len(path.parts) == 1 else []
         require(len(names) < 2, f"{written} could be any of these references. Use their folders:{bullets(names)}")
         return self.by_id[names[0]] if names else []

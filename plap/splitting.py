@@ -8,14 +8,22 @@ from contextlib import suppress
 from dataclasses import replace
 
 from plap.errors import PlapError, bullets, require
+from plap.grouping import grouped
 from plap.seeding import Draws
 from plap.sources.base import Item, Source
 
 
 def split_source(source: Source, val_fraction: float, group_by: str | None = None) -> list[Source]:
     """The train and val sources. The seed plays no part, so sets made with other seeds agree."""
-    groups = _groups(source.items, _pattern_key(source.items, group_by) if group_by else lambda item: item.scene)
-    require(len(groups) > 1, "All the images belong to one scene or group, so they cannot be split.")
+    bonds = [*grouped(source.items, lambda item: item.scene), *_copies(source.items)]
+    if group_by:
+        bonds += grouped(source.items, _pattern_key(source.items, group_by))
+    groups = _groups(source.items, bonds)
+    require(
+        len(groups) > 1,
+        "All the images belong to one scene or group, so they cannot be split. Check --group-by; for Unity, give "
+        "several captures or say what names a scene with --scene-field.",
+    )
     wanted = val_fraction * len(source.items)
     val: list[Item] = []
     train: list[Item] = []
@@ -39,22 +47,20 @@ def _pattern_key(items: Sequence[Item], pattern: str) -> Callable[[Item], str]:
     return lambda item: keys[item.id]
 
 
-def _groups(items: Sequence[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
-    """Items by key, with groups joined wherever they hold copies of one picture."""
+def _groups(items: Sequence[Item], bonds: list[list[Item]]) -> dict[str, list[Item]]:
+    """The items that bonds hold together, directly or through others, under the first of their ids."""
     joined: dict[str, str] = {}
 
-    def leader(name: str) -> str:
+    def leader(item: Item) -> str:
+        name = item.id
         while name in joined:
             name = joined[name]
         return name
 
-    for copies in _copies(items):
-        first, *others = sorted({leader(key(item)) for item in copies})
+    for bond in bonds:
+        first, *others = sorted(set(map(leader, bond)))
         joined |= dict.fromkeys(others, first)
-    groups = defaultdict(list)
-    for item in items:
-        groups[leader(key(item))].append(item)
-    return groups
+    return {leader(group[0]): group for group in grouped(items, leader)}
 
 
 def _copies(items: Sequence[Item]) -> list[list[Item]]:

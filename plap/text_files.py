@@ -1,6 +1,7 @@
 """Reading the JSON that users' tools save."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,10 @@ def read_text(path: Path) -> str:
 
 def read_json(path: Path, what: str, schema: Any = Any) -> Any:
     """The file as `schema`. `what` completes the message "FILE is not ..."."""
+    text = read_text(path)
     try:
-        return msgspec.json.decode(read_text(path), type=schema, strict=False)
+        return msgspec.json.decode(text, type=schema, strict=False)
     except msgspec.DecodeError as error:
-        raise PlapError(f"{path} is not {what}: {error}.") from error
+        place = re.search(r"\(byte (\d+)\)", str(error))
+        around = place and text.encode()[max(0, int(place[1]) - 20) : int(place[1]) + 10].decode(errors="ignore")
+        raise PlapError(f"{path} is not {what}: {error}{f', near {around!r}' if around else ''}.") from error

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from plap.counterparts import Counterpart, write_pairs
-from plap.errors import BadInput, PlapError, bullets, require
+from plap.errors import BadInput, PlapError, bullets, require, require_choice
 from plap.output import Output, OutputOptions
 from plap.records import CLEAN
 from plap.shards.reader import ShardSet
@@ -27,6 +27,7 @@ def ingest_unity(
     captures: str | Path | Sequence[str | Path],
     *,
     order: str | Iterable[str] | None = None,
+    order_over: str | None = None,
     level_field: str | None = None,
     lighting: str | Path | None = None,
     viewpoint_field: str | None = None,
@@ -41,6 +42,7 @@ def ingest_unity(
     """
     writing = Output(**output)
     require(not (order and level_field), "Give --order or --level-field, not both.")
+    require_choice("--order-over", order_over or "steps", ("captures", "steps"))
     ordered = parse_order(order) if order else []
     read = read_captures([captures] if isinstance(captures, str | Path) else captures)
     dropped = _tolerate([problem for capture in read for problem in capture.problems], writing.skip_bad)
@@ -54,7 +56,15 @@ def ingest_unity(
         if all(len(viewpoint.frames) < 2 for viewpoint in pairing.viewpoints):
             raise _no_pairs(pairing)
         if ordered:
-            levels = levels_by_order(pairing.viewpoints, ordered, [capture.name for capture in read])
+            levels = levels_by_order(pairing.viewpoints, ordered, [capture.name for capture in read], order_over)
+            disputed = [
+                f"{frame.id} is {stated[frame].level}, not {level}"
+                for frame, level in levels.items()
+                if level != SKIP and stated[frame].level not in (None, level)
+            ]
+            require(
+                not disputed, f"--order contradicts the frames' own lighting configs. Leave it out.{bullets(disputed)}"
+            )
         else:
             levels = {frame: own.level for frame, own in stated.items() if own.level}
 
@@ -77,14 +87,19 @@ def ingest_unity(
 
 
 def open_capture(
-    capture: str | Path, *, split: str | None = None, flip: bool = False, skip_bad: bool = False
+    capture: str | Path,
+    *,
+    split: str | None = None,
+    scene_field: str | None = None,
+    flip: bool = False,
+    skip_bad: bool = False,
 ) -> Source:
     """Every frame with a picture and masks, as a source for `plap.generate` to relight."""
     (read,) = read_captures([capture])
     dropped = _tolerate(read.problems, skip_bad)
     items = [
         FrameItem.of(frame, frame.masks, stated, PictureReader(flip))
-        for frame, stated in read_statements([read]).items()
+        for frame, stated in read_statements([read], scene_field=scene_field).items()
         if frame.masks and frame.picture
     ]
     dropped["frame without a picture or masks"] += len(read.frames) - len(items)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from plap.errors import require
+from plap.grouping import grouped
 from plap.lighting.levels import level_name
 from plap.records import CLEAN
 from unity_tools.frames import Frame
-from unity_tools.pairing import Viewpoint, grouped
+from unity_tools.pairing import Viewpoint
 
 SKIP = "skip"
 """In an order, a step that is none of the levels, such as one that lets the lighting settle."""
@@ -21,17 +22,35 @@ def parse_order(order: str | Iterable[str]) -> list[str]:
     return levels
 
 
-def levels_by_order(viewpoints: list[Viewpoint], order: list[str], captures: list[str]) -> dict[Frame, str]:
-    across_captures = any(len({frame.capture for frame in viewpoint.frames}) > 1 for viewpoint in viewpoints)
-    if across_captures and len(captures) == len(order):
-        level_of = dict(zip(captures, order, strict=True))
-        return {frame: level_of[frame.capture] for viewpoint in viewpoints for frame in viewpoint.frames}
-
+def levels_by_order(
+    viewpoints: list[Viewpoint], order: list[str], captures: list[str], over: str | None = None
+) -> dict[Frame, str]:
     runs = []
     for viewpoint in viewpoints:
         in_sequence = grouped(viewpoint.frames, lambda frame: (frame.capture, frame.sensor, frame.sequence))
         stepped = any(len(run) > 1 for run in in_sequence)
         runs += in_sequence if stepped else grouped(viewpoint.frames, lambda frame: (frame.capture, frame.sensor))
+
+    if over is None:
+        shared = any(len({frame.capture for frame in viewpoint.frames}) > 1 for viewpoint in viewpoints)
+        fits_captures = shared and len(captures) == len(order)
+        require(
+            not (fits_captures and any(len(run) == len(order) for run in runs)),
+            f"--order could name the {len(order)} captures or each viewpoint's {len(order)} steps. "
+            "Say which with --order-over captures or --order-over steps.",
+        )
+        over = "captures" if fits_captures else "steps"
+    if over == "captures":
+        require(len(captures) == len(order), f"--order has {len(order)} names for {len(captures)} captures.")
+        level_of = dict(zip(captures, order, strict=True))
+        return {frame: level_of[frame.capture] for viewpoint in viewpoints for frame in viewpoint.frames}
+
+    longest = max(runs, key=len)
+    require(
+        len(longest) <= len(order),
+        f"The viewpoint of {longest[0].id} has {len(longest)} frames, and --order has {len(order)} names. "
+        f"Name every frame, with `{SKIP}` for those to leave out.",
+    )
     complete = [run for run in runs if len(run) == len(order)]
     levels = {frame: level for run in complete for frame, level in zip(run, order, strict=True)}
 

@@ -1,22 +1,19 @@
 """Finding the frames that show one scene from one viewpoint: equal cameras, and masks that agree exactly."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import xxhash
 
 from plap.errors import BadInput
+from plap.grouping import grouped
 from plap.images import read_file
 from plap.progress import Progress
 from plap.workers import Workers
 from unity_tools.frames import Frame, Masks
 from unity_tools.lighting import Stated
-
-T = TypeVar("T")
 
 _MASKS_PER_TASK = 64
 
@@ -33,13 +30,6 @@ class Pairing:
     maskless: list[Frame] = field(default_factory=list)
     """Frames without masks that no stated viewpoint could lend any."""
     problems: list[BadInput] = field(default_factory=list)
-
-
-def grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for thing in things:
-        groups[key(thing)].append(thing)
-    return list(groups.values())
 
 
 def find_viewpoints(stated: dict[Frame, Stated], workers: Workers, progress: Progress) -> Pairing:

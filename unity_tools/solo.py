@@ -28,9 +28,14 @@ def read_solo(name: str, root: Path) -> Capture:
         if (match := re.fullmatch(r"sequence\.(\d+)/step(\d+)\.frame_data\.json", f"{path.parent.name}/{path.name}"))
     }
     capture = Capture(name, root)
+    waiting: dict[int, list[Any]] = {}  # a step without a capture passes its metrics on to the next
     for (sequence, step), path in sorted(numbered.items()):
         try:
-            capture.frames.extend(list(_frames(name, sequence, step, path, label_names)))
+            data = read_json(path, "a SOLO frame", dict)
+            data["metrics"] = waiting.pop(sequence, []) + as_list(data.get("metrics"))
+            if not data.get("captures"):
+                waiting[sequence] = data["metrics"]
+            capture.frames.extend(list(_frames(name, sequence, step, path, data, label_names)))
         except PlapError as error:
             capture.problems.append(BadInput("unreadable frame file", str(error)))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -38,8 +43,7 @@ def read_solo(name: str, root: Path) -> Capture:
     return capture
 
 
-def _frames(name: str, sequence: int, step: int, path: Path, label_names: dict[int, str]) -> Iterator[Frame]:
-    data = read_json(path, "a SOLO frame", dict)
+def _frames(name: str, sequence: int, step: int, path: Path, data: Any, label_names: dict[int, str]) -> Iterator[Frame]:
     for view in as_list(data.get("captures")):
         sensor = str(view.get("id") or "camera")
         metrics = {

@@ -32,18 +32,21 @@ class Journal:
         foreign = [name for name in names - {MANIFEST, WORK} if not (ours and _SHARD.fullmatch(name))]
         if foreign and (self.overwrite or MANIFEST not in names):
             raise PlapError(f"{self.folder} holds other files. Choose a new or empty --out.{bullets(sorted(foreign))}")
-        manifest = read_manifest(self.folder) if MANIFEST in names else None
         if self.overwrite:
+            if MANIFEST in names and names <= {MANIFEST, WORK}:  # with no shard beside it, it may be someone else's
+                read_manifest(self.folder)
             return None
+        manifest = read_manifest(self.folder) if MANIFEST in names else None
         if earlier := manifest.settings if manifest else self._planned():
             self._refuse_changes(earlier)
         return manifest
 
     def begin(self) -> None:
-        if self.overwrite:
-            # In this order, so that a kill part-way leaves nothing that looks finished or resumable.
+        resumable = self._planned() == self.settings and MANIFEST not in self.folder.sizes()
+        if self.overwrite and not resumable:
+            # In this order, and before any shard, so that whatever a kill leaves is true.
             journal = [f"{WORK}/{name}" for name in self.folder.sizes(WORK) if name.endswith(".json")]
-            for name in [MANIFEST, *sorted(journal, reverse=True)]:
+            for name in [*sorted(journal, reverse=True), MANIFEST]:
                 self.folder.remove(name)
         if self._planned() is None:
             for name in filter(_SHARD.fullmatch, self.folder.sizes()):

@@ -35,6 +35,7 @@ class ShardTask:
     items: Sequence[Item]
     make: MakeSample
     skip_bad: bool
+    overwrite: bool
     first_image_id: int
     categories: list[Category]
     credit: dict[str, Any]
@@ -76,7 +77,7 @@ def write_shard(task: ShardTask) -> Receipt:
 
 
 def recheck_shard(work: tuple[ShardTask, Shard]) -> tuple[str, bool]:
-    """The shard's name and whether it is intact. Raises if what it was made from has changed."""
+    """The shard's name and whether it can be kept. Changed inputs are refused, unless overwriting."""
     task, shard = work
     try:
         check_shard(task.folder, task.layout, shard)
@@ -84,6 +85,8 @@ def recheck_shard(work: tuple[ShardTask, Shard]) -> tuple[str, bool]:
         return shard.path, False
     digests = {item.id: item.digest() for item in task.items}
     if _combine(list(digests.values())) != shard.inputs:
+        if task.overwrite:
+            return shard.path, False
         stored = {key.id: key.input_digest for key in open_shard(task.folder, task.layout, shard.path).keys()}  # noqa: SIM118
         changed = [name for name, digest in stored.items() if digests.get(name) != digest]
         raise PlapError(

@@ -105,6 +105,7 @@ class Writer:
                 items=self.items[start : start + shard_size],
                 make=self.job.make,
                 skip_bad=self.job.skip_bad,
+                overwrite=self.job.overwrite,
                 first_image_id=start * self.job.most_pictures + 1,
                 categories=self.job.source.categories,
                 credit=self.job.source.credit,

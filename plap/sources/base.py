@@ -19,7 +19,8 @@ Dropped = Counter[str]
 """Labels left out, counted by reason."""
 
 PREDICTIONS_MARK = ".lca-predictions"
-IMAGE_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .tif .tiff .webp .bmp .avif .gif .ppm .pgm .jp2 .heic .heif".split()
+IMAGE_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .tif .tiff .webp .bmp .avif .gif .ppm .pgm .jp2".split()
+IMAGE_SUFFIXES += ".heic .heif .jxl .exr".split()  # not readable, but never to be passed over in silence
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,9 @@ def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]
         yield folder, sorted(file for file in files if not file.startswith("."))
 
 
-def find_images(root: Path, depth: int | None = None) -> dict[str, Path]:
+def find_images(root: Path) -> dict[str, Path]:
     """The image files under a folder, by id."""
-    paths = [folder / name for folder, names in walk(root, depth) for name in names]
+    paths = [folder / name for folder, names in walk(root) for name in names]
     paths = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
     return dict(zip(ids_for([path.relative_to(root).as_posix() for path in paths]), paths, strict=True))
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from plap.errors import PlapError, bullets, require
 from plap.sources.base import tidy_name, walk
+from plap.sources.splits import split_in
 from plap.text_files import read_text
 
 _BY_NAME = re.compile(r"instances_.*|_annotations\.coco\.json")
@@ -38,8 +39,8 @@ def locate_images(
 ) -> list[tuple[Path, str]]:
     """For each `file_name`, the file it means and its name within the image folder.
 
-    Names written with the same folder are looked for in one real folder, the one that holds most of them:
-    a missing file is then reported, never replaced by a namesake from another split or a folder of previews.
+    Names written with the same folder are looked for in one real folder: a missing file is then reported,
+    never replaced by a namesake from another split or a folder of previews.
     """
     bases = [images] if images else _likely_folders(root, annotations)
     by_folder: dict[str, dict[int, str]] = defaultdict(dict)
@@ -51,20 +52,7 @@ def locate_images(
     located = {}
     claimed: dict[str, str] = {}
     for written, names in by_folder.items():
-        parts = [part for part in written.split("/") if part not in ("", ".", "..") and ":" not in part]
-        places = {}
-        for start in range(len(parts) + 1):
-            for base in bases:
-                folder = base
-                for part in parts[start:]:
-                    folder /= listing(folder).find(part) or part
-                places[folder] = start
-        # Most files first, then the longest match of the written path.
-        ranks = {place: (listing(place).count(names.values()), -start) for place, start in places.items()}
-        best = max(ranks, key=ranks.__getitem__)
-        tied = {place.resolve() for place, rank in ranks.items() if rank == ranks[best] and rank[0]}
-        require(len(tied) < 2, f"Several folders hold these images. Choose one with --images:{bullets(sorted(tied))}")
-
+        best = _real_folder(written, list(names.values()), bases, listing)
         inner = min((best.relative_to(base).parts for base in bases if best.is_relative_to(base)), key=len)
         prefix = "".join(f"{part}/" for part in inner)
         for position, name in names.items():
@@ -79,6 +67,29 @@ def locate_images(
     if located and not any(path.exists() for path, _ in located.values()):
         raise _no_images(file_names[0], located[0][0].name, root, bases)
     return [located[position] for position in range(len(file_names))]
+
+
+def _real_folder(written: str, names: list[str], bases: list[Path], listing: Callable[[Path], "_Listing"]) -> Path:
+    """The folder that holds these names and matches the most of the end of the written path."""
+    parts = [part for part in written.split("/") if part not in ("", ".", "..") and ":" not in part]
+    # Another computer's folders may have been flattened. A split's own folder, if missing, is just missing.
+    within_export = "/".join(parts) == written.removeprefix("./")
+    must_keep = int(within_export and bool(parts and split_in(parts[-1])))
+    for start in range(len(parts) + 1 - must_keep):
+        counts: dict[Path, tuple[Path, int]] = {}
+        for folder in bases:
+            for part in parts[start:]:
+                folder /= listing(folder).find(part) or part
+            if count := listing(folder).count(names):
+                counts.setdefault(folder.resolve(), (folder, count))
+        if counts:
+            (likeliest, count), *others = counts.values()
+            rivals = [folder for folder, own in others if own >= count]
+            require(
+                not rivals, f"Several folders hold these images. Choose with --images:{bullets([likeliest, *rivals])}"
+            )
+            return likeliest
+    return bases[0].joinpath(*parts)
 
 
 def _likely_folders(root: Path, annotations: Path) -> list[Path]:

@@ -1,11 +1,14 @@
 """Images without labels."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from plap.images import read_header, read_photo
 from plap.records import Sample
-from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
+from plap.sources.base import Dropped, Item, Source, find_images, tidy_name, walk
+
+_CAMERA_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 
 
 @dataclass(frozen=True)
@@ -32,4 +35,7 @@ def list_images(root: Path) -> list[FolderItem]:
 
 
 def open_folder(root: Path, split: str | None = None) -> Source:
-    return Source(dataset="folder", split=split or "train", items=list_images(root))
+    raw = sum(name.lower().endswith(_CAMERA_RAW) for _, names in walk(root) for name in names)
+    return Source(
+        dataset="folder", split=split or "train", items=list_images(root), dropped=Counter({"camera RAW file": raw})
+    )

@@ -31,6 +31,8 @@ def choose_split(root: Path, candidates: list[Path], split: str | None, advice: 
     names = {path: path.relative_to(root).as_posix() for path in candidates}
     only = candidates[0] if len(candidates) == 1 else None
     if only and not (split and split_in(names[only])):
+        if split:
+            log.warning("%s has no splits, so all of it is called %s. --val-fraction divides it.", root, split)
         return only, split or split_in(names[only]) or "train"
 
     wanted = (split or "train").lower()

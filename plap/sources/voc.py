@@ -1,5 +1,6 @@
 """Pascal VOC 2012, and the folders that labelme and CVAT write in its image."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,30 +17,14 @@ from plap.sources.orientation import ExifMasks, mask_orientation
 from plap.sources.splits import choose_split
 from plap.text_files import read_text
 
-VOC_CLASSES = [
-    "background",
-    "aeroplane",
-    "bicycle",
-    "bird",
-    "boat",
-    "bottle",
-    "bus",
-    "car",
-    "cat",
-    "chair",
-    "cow",
-    "diningtable",
-    "dog",
-    "horse",
-    "motorbike",
-    "person",
-    "pottedplant",
-    "sheep",
-    "sofa",
-    "train",
-    "tvmonitor",
-]
+log = logging.getLogger("plap")
+
+VOC_CLASSES = (
+    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
+    "person pottedplant sheep sofa train tvmonitor"
+).split()
 VOID = 255
+_NAMES_OF_NOTHING = ("background", "bg", "unlabeled", "unlabelled", "void", "none")
 _IS_COLOUR = 1 << 24  # marks a packed RGB value, so that it cannot be taken for a palette index
 
 
@@ -78,14 +63,15 @@ class VocItem(Item):
         photo = read_photo(self.files[0])
         orientation = self._orientation(photo.header)
         objects, classes = (turn_upright(_read_values(path), orientation) for path in self.files[1:])
-        void = np.isin(objects, _VOIDS) | (np.isin(classes, _VOIDS) & np.isin(objects, _BACKGROUNDS))
+        voids = () if VOID < objects.max() < _IS_COLOUR else _VOIDS  # in a 16-bit mask, 255 is one more object
+        void = np.isin(objects, voids) | (np.isin(classes, _VOIDS) & np.isin(objects, _BACKGROUNDS))
 
         pairs, overlaps = np.unique(objects.astype(np.int64) << 32 | classes, return_counts=True)
         commonest_last = [divmod(pair, 1 << 32) for pair in pairs[overlaps.argsort(kind="stable")].tolist()]
         class_of = {number: value for number, value in commonest_last if value not in _BACKGROUNDS + _VOIDS}
         instances = []
         for number, rle in split_label_map(objects).items():
-            if number in _BACKGROUNDS + _VOIDS:
+            if number in _BACKGROUNDS + voids:
                 continue
             if number not in class_of:
                 dropped["object without a class"] += 1
@@ -96,6 +82,8 @@ class VocItem(Item):
                 )
             else:
                 instances.append(Instance(self.classes[class_of[number]], rle))
+        if void.any() and not instances:
+            raise BadInput("unusable mask", f"{self.files[1]} has only void (255); number the objects from 1")
         return Sample(
             id=self.id,
             image=photo,
@@ -122,7 +110,12 @@ def open_voc(root: Path, split: str | None = None, exif_masks: ExifMasks | None 
     dropped: Dropped = Counter()
     if lists := sorted((base / "ImageSets/Segmentation").glob("[!.]*.txt")):
         listing, split = choose_split(base, lists, split, "--split")
-        ids = {tidy_name(line.strip().replace("\\", "/")) for line in read_text(listing).splitlines()} - {""}
+        listed = {
+            path: {tidy_name(line.strip().replace("\\", "/")) for line in read_text(path).splitlines()}
+            for path in lists
+        }
+        ids = listed[listing] - {""}
+        dropped["mask file in no list under ImageSets"] = len(set(objects).difference(*listed.values()))
     else:
         ids = set(objects)
         dropped["image without a mask file"] = len(images.keys() - ids)
@@ -164,8 +157,10 @@ def _read_values(path: Path) -> NDArray[np.int32]:
 
 def _read_classes(base: Path) -> dict[int, str]:
     """From labelme's list of names, CVAT's `name:r,g,b::` lines, or VOC's own twenty."""
-    listings = [base / name for name in ("class_names.txt", "labelmap.txt", "labels.txt")]
+    listings = [base / name for name in ("class_names.txt", "labelmap.txt", "labels.txt", "classes.txt")]
     listing = next((path for path in listings if path.is_file()), None)
+    if not listing and not base.name.startswith("VOC20"):
+        log.warning("%s has no class_names.txt, so its classes get the names of VOC's twenty.", base)
     lines = [line.strip() for line in read_text(listing).splitlines()] if listing else VOC_CLASSES
     lines = [line for line in lines if line and line != "__ignore__" and not line.startswith("#")]
     colours = {}
@@ -177,6 +172,7 @@ def _read_classes(base: Path) -> dict[int, str]:
             raise PlapError(f"{listing} must have lines of the form name:r,g,b::") from error
         lines = [name for name, *_ in fields]
     # Index 0 is the background, whether or not the list names it.
-    names = [name for name in lines if name.strip("_").lower() != "background"]
+    first_is_background = bool(lines) and lines[0].strip("_").lower() in _NAMES_OF_NOTHING
+    names = [name for name in lines[first_is_background:] if name != "background"]
     by_index = dict(enumerate(names, 1))
     return by_index | {colours.get(name) or _voc_colour(index): name for index, name in by_index.items()}

@@ -94,3 +94,12 @@ def test_an_image_labelled_twice_gives_two_samples():
     save_json("export/result.json", coco_document(["a.jpg", "a.jpg"]))
     save_image("export/a.jpg")
     assert [sample.id for sample in generated()] == ["a#1", "a#2"]
+
+
+@pytest.mark.parametrize("present", ["ab", ""])
+def test_a_splits_own_folder_is_never_swapped_for_a_fuller_one(present):
+    save_json("export/annotations/instances_val.json", coco_document([f"val/{name}.jpg" for name in "abc"]))
+    for path in (*(f"val/{name}" for name in present), *"abc"):
+        save_image(f"export/images/{path}.jpg")
+    with pytest.raises(PlapError, match=r"missing file.*val/c\.jpg|None of the images"):
+        generated()

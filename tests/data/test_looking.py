@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import plap
-from datasets_on_disk import coco_document, generated, save_export
+from datasets_on_disk import coco_document, generated, save_export, save_image
 from plap.contact_sheet import GAP, HEADER, TILE
 from plap.lighting import render
 
@@ -44,6 +44,8 @@ def test_preview_shows_masks_clean_and_each_level(cli, demo):
         assert np.array_equal(tile, picture.image.pixels())
     labelled = np.any([instance.mask() for instance in sample.instances], axis=0)
     assert np.array_equal((tiles[0] != tiles[1]).any(2), labelled)
+    cli("plap preview", demo[0])
+    assert "not an earlier preview" in cli("plap preview --out", save_image("mine.png"), demo[0], status=1)
     assert "no image nothing" in cli("plap preview --id nothing", demo[0], status=1)
 
 

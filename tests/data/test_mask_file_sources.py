@@ -84,6 +84,19 @@ def test_a_class_with_no_name_is_refused():
         generated("voc")
 
 
+def test_255_is_void_only_where_it_can_be():
+    save_voc("export")
+    save_image("export/SegmentationObject/unlisted.png")
+    many = np.arange(1, HEIGHT * WIDTH + 1, dtype=np.uint16).reshape(HEIGHT, WIDTH).clip(0, 300)
+    save_image("export/SegmentationObject/a.png", many)
+    save_image("export/SegmentationClass/a.png", np.ones_like(OBJECTS))
+    counts = generated("voc").manifest.counts
+    assert (counts.instances, counts.dropped) == (300, {"mask file in no list under ImageSets": 1})
+    save_image("export/SegmentationObject/a.png", (OBJECTS > 0) * np.uint8(255))
+    with pytest.raises(PlapError, match="only void"):
+        generated("voc", out="other")
+
+
 def test_voc_masks_turn_with_their_photograph():
     save_voc("export")
     save_image("export/JPEGImages/a.jpg", noise(), orientation=6)

@@ -77,3 +77,25 @@ def test_a_labelled_set_alone_is_stored_and_evaluated(tiny_sam):
 
     assert not ingest()[0].variants
     assert lca.evaluate("out", backbone=tiny_sam, image_size=128).distinct("condition") == ["clean"]
+
+
+def test_namesakes_in_two_folders_and_the_reference_itself_are_no_counterparts():
+    for site in ("north", "south"):
+        save_image(f"night/{site}/a.jpg")
+    for folder, message in (("night", "named like one reference"), ("export", "the reference itself")):
+        with pytest.raises(PlapError, match=message):
+            ingest(variants={"night": folder})
+
+
+def test_a_variant_folder_inside_the_root_holds_no_references():
+    save_image("export/night/a.jpg")
+    shards = plap.ingest_pairs("folder", root="export", variants={"night": "export/night"})["train"]
+    assert [(sample.id, len(sample.variants)) for sample in shards] == [("a", 1), ("b é", 0)]
+
+
+def test_a_counterpart_with_another_rotation_is_not_turned_on_a_guess():
+    save_image("night/a.png", noise(), orientation=3)
+    with pytest.raises(PlapError, match="different EXIF rotations"):
+        ingest(variants={"night": "night"})
+    (variant,) = ingest(variants={"night": "night"}, exif_masks="upright")[0].variants
+    assert np.array_equal(variant.image.pixels(), noise()[::-1, ::-1])

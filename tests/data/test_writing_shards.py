@@ -198,3 +198,21 @@ def test_a_large_run_says_its_size_first(cli, monkeypatch):
     expected = float(output.partition("Expected size: about ")[2].split()[0]) * 1000
     pictures = sum(len(own.image.data) for sample in plap.open_shards("out") for own in (sample, *sample.variants))
     assert expected == pytest.approx(pictures, rel=0.02)
+
+
+def test_an_interrupted_overwrite_resumes_too():
+    write(seed=9)
+    interrupted(overwrite=True)
+    before = next(Path("out").glob("shard-00000*")).stat().st_mtime_ns
+    write(overwrite=True)
+    assert next(Path("out").glob("shard-00000*")).stat().st_mtime_ns == before
+
+    interrupted(overwrite=True)
+    changed = save_image("export/a.jpg", noise(99))
+    assert write(overwrite=True)[0].image.data == changed.read_bytes()
+
+
+def test_a_set_is_never_split_into_itself():
+    write()
+    with pytest.raises(PlapError, match="a shard set already"):
+        write(val_fraction=0.5, overwrite=True)

@@ -155,3 +155,33 @@ def test_two_cameras_go_through_every_command(cli, demo, tiny_sam):
     cli("lca evaluate --shards out --model alone together --json scores.json")
     rows = json.loads(Path("scores.json").read_text())["results"]
     assert {row["condition"] for row in rows} == {"clean", *LEVELS[1:]} and len(rows) == 3 * 4 * 3
+
+
+def test_an_order_that_fits_both_captures_and_steps_must_say_which():
+    folders = [save_solo(name, sequences=1, steps=2, first_light=2 * n) for n, name in enumerate(("solo", "solo_1"))]
+    with pytest.raises(PlapError, match="--order-over"):
+        ingest(folders, order="reference,severe")
+    for over, steps in (("steps", [1, 3]), ("captures", [2, 3])):
+        (sample,) = ingest(folders, order="reference,severe", order_over=over, overwrite=True)
+        assert np.array_equal([own.image.pixels() for own in sample.variants], [picture(0, n)[..., :3] for n in steps])
+
+
+@pytest.mark.parametrize(
+    ("order", "message"), [(LEVELS[:3], "4 frames, and --order has 3"), (LEVELS[::-1], "contradicts")]
+)
+def test_an_order_that_would_mislabel_is_refused(order, message):
+    save_solo(edit=playing(write_rig(2)[0]))
+    Path("solo/sequence.0/step0.frame_data.json").unlink()
+    with pytest.raises(PlapError, match=message):
+        ingest(order=order)
+
+
+def test_a_scene_named_before_the_first_capture_holds_against_any_grouping():
+    def edit(frame, sequence, step):
+        if not step:
+            frame.update(captures=[], metrics=[metric("room", sequence // 3)])
+
+    save_solo(sequences=6, steps=3, edit=edit)
+    options = {"order": "reference,mild", "scene_field": "room", "val_fraction": 0.5, "group_by": r"sequence\d+"}
+    sets = ingest_unity("solo", workers=1, **options)
+    assert sorted([sample.metadata["scene"] for sample in own] for own in sets.values()) == [["0"] * 3, ["1"] * 3]
