@@ -17,7 +17,7 @@ BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 DEMO = [
     "plap generate --dataset demo --split train --limit 24 --out demo/train",
-    "plap generate --dataset demo --split val --limit 8 --out demo/val",
+    "plap generate --dataset demo --split val --limit 12 --out demo/val",
     "plap preview demo/train --out demo/preview.png",
     "lca train --shards demo/train --image-size 224 --steps 36 --batch-size 2 --out demo/lca+decoder",
     "lca evaluate --shards demo/val --model demo/lca+decoder --report demo/report.html",

@@ -38,7 +38,7 @@ def _clock():
     times = []
 
     def tick(stage, done, total):
-        if ON_CARD and done in (total // 2, total):
+        if ON_CARD and done in (total // 2, total - 1):
             torch.cuda.synchronize()
         times.append(time.perf_counter())
 

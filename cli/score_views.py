@@ -44,5 +44,5 @@ def _results(results: list[Result]) -> None:
 
 def tables(reproduced: list[Table]) -> None:
     for own in reproduced:
-        say(f"{own.title}\n")
+        say(f"{own.title}\n{own.method}\n")
         table(own.header, own.rows)

@@ -35,6 +35,9 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     step: int
     steps: int
     validation_miou: float | None = None
+    trained_on: tuple[str, ...] = ()
+    chosen_on: str | None = None
+    """Digests of the sets' photographs, so that a score on them is not taken for a held-out one."""
 
 
 def encode_tensors(tensors: dict[str, Tensor], description: Any) -> bytes:

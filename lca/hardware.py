@@ -2,9 +2,12 @@
 
 import atexit
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import loky
 import torch
 import torch.distributed as dist
 
@@ -41,7 +44,7 @@ class Hardware:
     def loader_workers(self, asked: int | None) -> int:
         """On a CPU the model needs every core; beside a card, the loader does."""
         require(asked is None or asked >= 0, "--workers must be 0 or more.")
-        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return asked if asked is not None else max(1, min(12, cores - 1)) if self.is_cuda else 0
 
     def gather(self, own: T) -> list[T]:
@@ -55,6 +58,19 @@ class Hardware:
         if self.world_size > 1:
             dist.all_reduce(own := own.clone())
         return own
+
+
+def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Only CUDA may copy in the background: MPS can read the source after it is freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise PlapError(f"The card ran out of memory. {advice}") from error
 
 
 def choose_hardware(device: str | None = None, precision: str = "auto", *, distributed: bool = False) -> Hardware:

@@ -1,9 +1,11 @@
 """`lca predict`: masks for users' own images, as a COCO dataset with overlays."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import torch
 from segment_anything import SamAutomaticMaskGenerator
 
 from lca.box_files import open_boxes, upright_boxes
+from lca.hardware import explaining_memory
 from lca.prediction_folder import Found, PredictionFolder, check_folder
 from lca.predictor import Predictor, load
 from plap.codecs import Pixels
@@ -41,6 +44,7 @@ class Predictions:
     dropped: dict[str, int]
 
 
+@explaining_memory("Use a smaller --image-size, or --device cpu.")
 def predict(
     images: str | Path | None = None,
     *,
@@ -63,7 +67,8 @@ def predict(
     _check_prompts(box, point, boxes)
     source = _open(images, boxes, annotations, exif_masks, category)
     folder = Path(out).expanduser()
-    check_folder(folder, source, overwrite)
+    label_files = [Path(path).expanduser() for path in (boxes, annotations) if path]
+    check_folder(folder, [*label_files, *(item.files[0] for item in source.items)], overwrite)
     check_items(source.items, skip_bad, progress)
     predictor = load(model, **loading)
 
@@ -93,6 +98,7 @@ def predict(
 
 def _check_prompts(box: Numbers, point: Numbers, boxes: object) -> None:
     require(not (boxes and (box or point)), "Give --boxes FILE, or --box and --point, not both.")
+    require(all(map(math.isfinite, chain(*box, *point))), "--box and --point take finite numbers.")
     for own in box:
         require(
             len(own) == 4 and own[0] < own[2] and own[1] < own[3], "A --box is X0,Y0,X1,Y1 with X0 < X1 and Y0 < Y1."
@@ -173,6 +179,7 @@ def _everything(predictor: Predictor, pixels: Pixels) -> list[tuple[Rle, float]]
     generator = SamAutomaticMaskGenerator(
         predictor.model, points_per_batch=_prompts_at_a_time(predictor, pixels), output_mode="coco_rle"
     )
+    generator.predictor = predictor
     return [(Rle.from_coco(own["segmentation"]), own["predicted_iou"]) for own in generator.generate(pixels)]
 
 

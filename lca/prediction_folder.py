@@ -1,6 +1,7 @@
 """What `lca predict` writes: upright images, overlays, and a COCO file in the layout that CVAT imports."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from plap.sources.base import PREDICTIONS_MARK, Item, Source
 from plap.sources.coco import CocoItem
 
 ANNOTATIONS = "annotations/instances_default.json"
+_DRAFT = ".draft"
 _OVERLAY_SIDE = 1600
 
 
@@ -25,9 +27,9 @@ class Found(NamedTuple):
     is_crowd: bool = False
 
 
-def check_folder(folder: Path, source: Source, overwrite: bool) -> None:
-    inside = [item.files[0] for item in source.items if item.files[0].resolve().is_relative_to(folder.resolve())]
-    require(not inside, f"--out {folder} holds the images to be read. Choose another.")
+def check_folder(folder: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+    inside = [path for path in inputs if path.resolve().is_relative_to(folder.resolve())]
+    require(not inside, f"--out {folder} holds files to be read. Choose another.{bullets(inside, 3)}")
     names = Folder(folder).sizes()
     require(
         not names or PREDICTIONS_MARK in names,
@@ -40,7 +42,7 @@ def check_folder(folder: Path, source: Source, overwrite: bool) -> None:
 
 
 class PredictionFolder:
-    """Constructing one clears earlier predictions. The annotation file is written last."""
+    """Files gather in a draft folder, and replace earlier predictions only when all are there."""
 
     def __init__(self, source: Source, folder: Path, overlays: bool) -> None:
         self.source, self.folder, self.overlays = source, folder, overlays
@@ -48,17 +50,16 @@ class PredictionFolder:
         self.keep_ids = all(isinstance(item, CocoItem) and isinstance(item.image.id, int) for item in source.items)
         self.images: list[dict[str, Any]] = []
         self.annotations: list[dict[str, Any]] = []
-        for name in (ANNOTATIONS, "images", "overlays"):
-            Folder(folder).remove(name)
         save_file(folder / PREDICTIONS_MARK, b"")
+        Folder(folder).remove(_DRAFT)
 
     def add(self, item: Item, photo: Photo, found: list[Found]) -> None:
         file_name = f"{item.id}.{'jpg' if photo.format == 'jpeg' else 'png'}"
-        save_file(self.folder / "images" / file_name, photo.data)
+        save_file(self.folder / _DRAFT / "images" / file_name, photo.data)
         if self.overlays:
             masks = (own.rle.decode() for own in sorted(found, key=lambda own: -own.rle.area))
             drawn = overlay(shrink(photo.pixels(), _OVERLAY_SIDE), masks)
-            save_file(self.folder / "overlays" / f"{item.id}.jpg", codecs.encode(drawn, "jpeg"))
+            save_file(self.folder / _DRAFT / "overlays" / f"{item.id}.jpg", codecs.encode(drawn, "jpeg"))
         image = {
             "id": len(self.images) + 1,
             "file_name": file_name,
@@ -97,4 +98,11 @@ class PredictionFolder:
             "images": self.images,
             "annotations": self.annotations,
         }
+        files = Folder(self.folder)
+        files.remove(ANNOTATIONS)
+        for name in ("images", "overlays"):
+            files.remove(name)
+            if (draft := self.folder / _DRAFT / name).exists():
+                draft.rename(self.folder / name)
+        files.remove(_DRAFT)
         return save_file(self.folder / ANNOTATIONS, json.dumps(document).encode())

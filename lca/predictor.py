@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from segment_anything import SamPredictor
+from segment_anything.utils.transforms import ResizeLongestSide
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -104,8 +105,19 @@ class DropInSam(nn.Module):
         return self.framing.restore(masks, original_size, input_size)
 
 
+class _SinglePrecisionResize(ResizeLongestSide):
+    """The automatic mask generator sends these coordinates to the device as they are, and MPS has no float64."""
+
+    def apply_coords(self, coords: Any, original_size: Size) -> Any:
+        return super().apply_coords(coords, original_size).astype(np.float32)
+
+
 class Predictor(SamPredictor):
     """`segment_anything`'s own predictor, on a `DropInSam`."""
+
+    def __init__(self, model: DropInSam) -> None:
+        super().__init__(model)
+        self.transform = _SinglePrecisionResize(model.image_encoder.img_size)
 
     @torch.no_grad()
     def set_image(self, image: Pixels, image_format: str = "RGB") -> None:

@@ -20,7 +20,7 @@ from lca.evaluation.summary import STOCK, summarise
 from lca.hardware import choose_hardware
 from lca.modeling.loading import load_backbone
 from lca.modeling.segmenter import Segmenter
-from lca.settings import DEFAULT_BACKBONE, METHODS, TrainSettings
+from lca.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, METHODS, TrainSettings
 from lca.training.data import select_rows
 from lca.training.trainer import additions_for, train
 from plap.errors import require, require_choice
@@ -41,6 +41,7 @@ VARIANT = "variant"
 @dataclass(frozen=True)
 class Table:
     title: str
+    method: str
     header: list[str]
     rows: list[list[str]]
 
@@ -83,14 +84,16 @@ def reproduce(
     workers: int | None = None,
     progress: Progress = silent,
 ) -> list[Table]:
-    """Train and score what the tables need, skipping what an earlier call finished, and write `tables.json`."""
+    """Train and score what the tables need, skipping what an earlier call finished, and save each as JSON."""
     require_choice("--budget", budget, BUDGETS)
     numbers = [str(number).strip() for number in (tables.split(",") if isinstance(tables, str) else tables)]
     for number in numbers:
         require_choice("--tables", number, TABLES)
     usual_steps, usual_size, usual_limit = BUDGETS[budget]
     steps, size, limit = steps or usual_steps, image_size or usual_size, limit or usual_limit
-    validation, folder = open_shards(val_shards), Path(out).expanduser()
+    length = f"{steps} steps" if steps else f"{DEFAULT_EPOCHS} epochs"
+    folder = Path(out, f"{protocol}-{length.replace(' ', '-')}-seed-{seed}").expanduser()
+    validation = open_shards(val_shards)
     require(validation.manifest.severities, f"{val_shards} has no variants, and every table scores them.")
     sets = [open_shards(own) for own in ([shards] if isinstance(shards, str | Path) else shards)]
     select_rows(sets, validation, TrainSettings())  # refuses an overlap before anything is trained
@@ -134,9 +137,12 @@ def reproduce(
 
     if "2" in studies:
         studies["2"].models.update({model.method: model for model in files})
-    made = [_table(studies[number], scored, seed) if number != "9" else _parameters(backbone) for number in numbers]
-    if hardware.is_first:
-        save_file(folder / "tables.json", json.dumps([asdict(table) for table in made], indent=2).encode())
+    method = f"mIoU × 100, box+point, {protocol} protocol, {size} px, {length} a run"
+    made = [
+        _table(studies[number], scored, seed, method) if number != "9" else _parameters(backbone) for number in numbers
+    ]
+    for number, table in zip(numbers, made, strict=True) if hardware.is_first else ():
+        save_file(folder / f"table-{number}-{size}px.json", json.dumps(asdict(table), indent=2).encode())
     return made
 
 
@@ -167,7 +173,7 @@ def _study(number: str, size: int, dataset: str) -> _Study:
     return ablation("Table 10: clean stream's weight", "clean_weight", paper.BLEND)
 
 
-def _table(study: _Study, scored: dict[_Model, Path], seed: int) -> Table:
+def _table(study: _Study, scored: dict[_Model, Path], seed: int, method: str) -> Table:
     parts = []
     for label, model in study.models.items():
         own = pq.read_table(scored[model], columns=["prompt", "condition", "sample", "iou"])
@@ -187,7 +193,10 @@ def _table(study: _Study, scored: dict[_Model, Path], seed: int) -> Table:
         theirs = [f"{100 * miou:.1f}" for miou in study.reported.get(label, ())] or ["-", "-"]
         rows.append([label, *ours, variant.shown("gain") if variant else "", *theirs])
     return Table(
-        study.title, ["", "clean", "variant", f"variant − {study.baseline}", "paper clean", "paper variant"], rows
+        study.title,
+        f"{method}, {results[study.baseline, CLEAN].images} images.",
+        ["", "clean", "variant", f"variant − {study.baseline}", "paper clean", "paper variant"],
+        rows,
     )
 
 
@@ -205,5 +214,8 @@ def _parameters(source: str | Path) -> Table:
             [method, f"{backbone.stock_size + added:,}", f"{trainable:,}", *(f"{count:.1f}M" for count in reported)]
         )
     return Table(
-        "Table 9: parameters, with four adapters", ["", "all", "trainable", "paper all", "paper trainable"], rows
+        "Table 9: parameters",
+        f"With {paper.COUNTED_BLOCKS} adapters.",
+        ["", "all", "trainable", "paper all", "paper trainable"],
+        rows,
     )

@@ -8,13 +8,14 @@ from plap.errors import PlapError, require
 def check_destination(path: str | Path | None) -> None:
     """Call it before a long job, so that a mistyped path cannot lose the result."""
     if path is not None:
-        require(not Path(path).is_dir(), f"{path} is a folder. Name a file.")
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(path).expanduser()
+        require(not path.is_dir(), f"{path} is a folder. Name a file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def save_file(path: str | Path, data: bytes) -> Path:
     """Replace the file only once the new one is complete."""
-    path = Path(path)
+    path = Path(path).expanduser()
     check_destination(path)
     draft = path.with_name(f".{path.name}.part")
     try:

@@ -1,19 +1,19 @@
 """`lca evaluate`: the stock model beside each trained one, on the same prompts."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lca.checkpoint import Checkpoint, read_checkpoint
+from lca.checkpoint import BEST, Checkpoint, read_checkpoint
 from lca.evaluation.average_precision import average_precisions
 from lca.evaluation.external import ResultsFile
 from lca.evaluation.outcome import Evaluation, to_parquet
 from lca.evaluation.scoring import Scoring, score_models
-from lca.evaluation.summary import STOCK, summarise
-from lca.hardware import Hardware, choose_hardware
+from lca.evaluation.summary import LEAST_IMAGES, STOCK, summarise
+from lca.hardware import Hardware, choose_hardware, explaining_memory
 from lca.modeling.backbone import Backbone
 from lca.modeling.loading import load_backbone
 from lca.modeling.segmenter import Segmenter
@@ -25,6 +25,7 @@ from plap.progress import Progress, silent
 from plap.records import CLEAN
 from plap.saving import check_destination, save_file
 from plap.shards.reader import open_shards
+from plap.shards.rows import photographs_digest
 
 log = logging.getLogger("lca")
 
@@ -34,6 +35,7 @@ Named = str | Path | Sequence[str | Path] | Mapping[str, str | Path]
 """Paths, shown under their last part; or a mapping from the names to show."""
 
 
+@explaining_memory("Score fewer models at a time, or use a smaller --image-size.")
 def evaluate(
     shards: str | Path,
     models: Named = (),
@@ -66,7 +68,8 @@ def evaluate(
     conditions = _pick("--severity", severity, [CLEAN, *shard_set.manifest.severities], numbered)
     conditions = [CLEAN, *(name for name in conditions if name != CLEAN)]
     kinds = _pick("--prompt", prompt, KINDS[protocol], {})
-    positions = [position for position, key in enumerate(shard_set.index()) if key.objects][:limit]
+    index = shard_set.index()
+    positions = [position for position, key in enumerate(index) if key.objects][:limit]
     require(positions, f"{shards} holds no labelled objects to score.")
     runs = name_paths(models, {STOCK})
     checkpoints = {name: read_checkpoint(path) for name, path in runs.items()}
@@ -77,9 +80,11 @@ def evaluate(
     hardware = choose_hardware(device, precision, distributed=True)
     base = _shared_backbone(list(checkpoints.values()), backbone, image_size, hardware)
     segmenters = {STOCK: Segmenter(base)} | {name: own.attach(base) for name, own in checkpoints.items()}
-    for name, checkpoint in checkpoints.items():
-        if (trained := checkpoint.description).protocol != protocol or trained.image_size != base.image_size:
-            log.warning("%s was trained at %d px under the %s protocol.", name, trained.image_size, trained.protocol)
+    caveats = list(_caveats(checkpoints, photographs_digest(index), protocol, base.image_size))
+    if len(positions) < LEAST_IMAGES:
+        caveats.append(f"Under {LEAST_IMAGES} images are too few for intervals.")
+    for caveat in caveats:
+        log.warning(caveat)
     log.info("Scoring %d images with %s at %d px on %s.", len(positions), base.base.name, base.image_size, hardware)
 
     scoring = Scoring(
@@ -99,6 +104,7 @@ def evaluate(
             "image_size": base.image_size,
             "seed": seed,
             "hardware": str(hardware),
+            "caveats": caveats,
             "unprompted": list(files),
         },
         results=summarise(scores, conditions, seed),
@@ -116,6 +122,17 @@ def evaluate(
 
             save_file(report, render_report(evaluation, scoring, segmenters, hardware).encode())
     return evaluation
+
+
+def _caveats(checkpoints: dict[str, Checkpoint], photographs: str, protocol: str, image_size: int) -> Iterator[str]:
+    for name, checkpoint in checkpoints.items():
+        run = checkpoint.description
+        if photographs in run.trained_on:
+            yield f"{name} was trained on these images, so its scores say nothing of new ones."
+        elif photographs == run.chosen_on and checkpoint.path.name == BEST:
+            yield f"{name} is the checkpoint that scored best on these images, which flatters it a little."
+        if (run.protocol, run.image_size) != (protocol, image_size):
+            yield f"{name} was trained at {run.image_size} px under the {run.protocol} protocol."
 
 
 def _pick(option: str, asked: str | Iterable[str] | None, known: Sequence[str], aliases: dict[str, str]) -> list[str]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lca.hardware import Hardware
+from lca.hardware import Hardware, moved
 from lca.loader import prefetch
 from lca.modeling.backbone import Features
 from lca.modeling.framing import Framing, Size
@@ -168,7 +168,7 @@ def _encoded(models: dict[str, Segmenter], scene: Scene, hardware: Hardware) -> 
     positions = set().union(*(model.constants for model in models.values()))
     together = 4 if hardware.is_cuda else max(1, 512**2 // backbone.canvas**2)
     for start in range(0, len(scene.views), together):
-        canvases = scene.canvases[start : start + together].to(hardware.device, non_blocking=True)
+        canvases = moved(scene.canvases[start : start + together], hardware.device)
         with hardware.autocast():
             constants = backbone.activations(canvases, positions)
             encoded = {name: model.encode(canvases, constants) for name, model in models.items()}
@@ -211,7 +211,7 @@ class Judge:
         return [Rle.from_mask(columns.T).counts for columns in found.mT.contiguous().cpu().numpy()]
 
     def placed(self, masks: list[Rle]) -> Tensor:
-        columns = torch.from_numpy(np.stack([rle.decode().T for rle in masks])).to(self.device, non_blocking=True)
+        columns = moved(torch.from_numpy(np.stack([rle.decode().T for rle in masks])), self.device)
         if self.size != self.own_size:
             columns = F.interpolate(columns[None].byte(), self.size, mode="nearest-exact")[0].bool()
         return columns.mT.contiguous()

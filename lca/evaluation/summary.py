@@ -11,6 +11,8 @@ from plap.records import CLEAN
 
 STOCK = "stock"
 RESAMPLES = 2000
+LEAST_IMAGES = 10
+"""With fewer, a bootstrap interval is far too narrow, so none is given."""
 
 Totals = NDArray[np.float64]
 """2 x images: each image's sum of IoUs, and their number."""
@@ -24,7 +26,7 @@ class Result:
     condition: str
     prompt: str
     miou: float
-    miou_interval: Interval
+    miou_interval: Interval | None
     gain: float | None
     """Over the stock model on the same pictures; None for the stock model."""
     gain_interval: Interval | None
@@ -39,8 +41,8 @@ class Result:
         if (value := getattr(self, figure)) is None:
             return ""
         sign = "+" if figure == "gain" else ""
-        middle, low, high = (f"{100 * number:{sign}z.1f}" for number in (value, *getattr(self, f"{figure}_interval")))
-        return f"{middle} [{low}, {high}]"
+        middle, *bounds = (f"{100 * own:{sign}z.1f}" for own in (value, *(getattr(self, f"{figure}_interval") or ())))
+        return f"{middle} [{', '.join(bounds)}]" if bounds else middle
 
 
 class Bootstrap:
@@ -53,8 +55,9 @@ class Bootstrap:
             resample[:] = np.bincount(random.randint(images, size=images), minlength=images)
 
     def means(self, totals: Totals) -> NDArray[np.float64]:
-        """The mean IoU of the images as they are, then of each resample."""
-        sums, counts = (self.weights @ totals.T.astype(np.float32)).T.astype(float)
+        """The mean IoU of the images as they are, then of each resample if there are enough of them."""
+        weights = self.weights if np.count_nonzero(totals[1]) >= LEAST_IMAGES else self.weights[:1]
+        sums, counts = (weights @ totals.T.astype(np.float32)).T.astype(float)
         sums[0], counts[0] = totals.sum(1)
         return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
@@ -63,7 +66,9 @@ def _estimate(means: NDArray[np.float64] | None) -> tuple[float | None, Interval
     return (None, None) if means is None else (float(means[0]), _interval(means))
 
 
-def _interval(means: NDArray[np.float64]) -> Interval:
+def _interval(means: NDArray[np.float64]) -> Interval | None:
+    if len(means) == 1:
+        return None
     low, high = np.nanpercentile(means[1:], [2.5, 97.5]).tolist()
     return low, high
 

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lca.modeling.attention import attend
 from lca.modeling.backbone import Backbone, Features, output_heads
 from lca.modeling.prompt_embedder import PromptEmbedder
-from plap.errors import bullets, needs_extra, require
+from plap.errors import PlapError, bullets, needs_extra, require
 
 with needs_extra("sam2"):
     import transformers
@@ -116,6 +117,8 @@ def _read_model(folder: Path) -> Any:
         loaded: Any = transformers.Sam2Model.from_pretrained(
             folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
         )
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise PlapError(f"Cannot load SAM 2.1 from {folder}: {error}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
     model, report = loaded

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from lca.hardware import moved
 from lca.modeling.adapter import Adapter
 from lca.modeling.backbone import Activations, Backbone, Features
 from lca.modeling.front import Front
@@ -39,7 +40,7 @@ class Prompts(NamedTuple):
     """N x 1 x h x w logits from an earlier prediction."""
 
     def to(self, device: torch.device) -> "Prompts":
-        return Prompts(*(part if part is None else part.to(device, non_blocking=True) for part in self))
+        return Prompts(*(part if part is None else moved(part, device) for part in self))
 
     def rows(self, rows: slice | Tensor) -> "Prompts":
         return Prompts(*(part if part is None else part[rows] for part in self))

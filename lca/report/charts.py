@@ -68,12 +68,16 @@ def robustness(figure: Figure, evaluation: Evaluation, scores: pa.Table) -> None
     models, conditions = evaluation.distinct("model"), evaluation.distinct("condition")[1:]
     prompt, width = evaluation.distinct("prompt")[0], 0.8 / len(models)
     for number, model in enumerate(models):
-        rows = [row for row in evaluation.results if (row.model, row.prompt) == (model, prompt) and row.drop_interval]
+        rows = [
+            row for row in evaluation.results if (row.model, row.prompt) == (model, prompt) and row.drop is not None
+        ]
         if not rows:
             continue
         places = [conditions.index(row.condition) - 0.4 + (number + 0.5) * width for row in rows]
         means.bar(places, [100 * (row.drop or 0) for row in rows], width, color=colour(number), label=f" {model}")
-        means.vlines(places, *(100 * np.array([row.drop_interval for row in rows]).T), color="black", linewidth=1)
+        means.vlines(
+            places, *(100 * np.array([row.drop_interval or (0, 0) for row in rows]).T), color="black", linewidth=1
+        )
         spreads = [drops(scores, model, row.condition) for row in rows]
         for place, spread in zip(places, spreads, strict=True):
             if np.ptp(spread):

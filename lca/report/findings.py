@@ -33,9 +33,9 @@ class Slice:
 
 
 def tone(result: Result) -> str:
-    """`better` or `worse` only where the interval leaves out zero. One image gives no interval."""
+    """`better` or `worse` only where the interval leaves out zero."""
     low, high = result.gain_interval or (0, 0)
-    return "level" if result.images < 2 else "better" if low > 0 else "worse" if high < 0 else "level"
+    return "better" if low > 0 else "worse" if high < 0 else "level"
 
 
 def verdict(evaluation: Evaluation, model: str) -> Verdict:

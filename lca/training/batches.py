@@ -1,6 +1,6 @@
 """The pairs and prompts of each step. They follow from the seed, the epoch and the position alone."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from lca.hardware import moved
 from lca.modeling.framing import Framing
 from lca.modeling.segmenter import Prompts
 from lca.prompts import KINDS, draw_cues, make_prompts
@@ -35,8 +36,8 @@ class Batch(NamedTuple):
 
     def to(self, device: torch.device) -> "Batch":
         tensors = ("canvases", "counted", "owners", "targets")
-        moved = {name: getattr(self, name).to(device, non_blocking=True) for name in tensors}
-        return self._replace(prompts=self.prompts.to(device), **moved)
+        there: dict[str, Any] = {name: moved(getattr(self, name), device) for name in tensors}
+        return self._replace(prompts=self.prompts.to(device), **there)
 
 
 class Batches:

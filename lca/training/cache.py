@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 
 import psutil
 import torch
 from torch import Tensor
 
-from lca.hardware import Hardware
+from lca.hardware import Hardware, moved
 from lca.modeling.backbone import Activations, Backbone
 
 _CARD_RESERVE = 14 * 2**30  # left to training itself
@@ -22,8 +23,9 @@ class ConstantCache:
     def __init__(self, backbone: Backbone, hardware: Hardware, gigabytes: float | None) -> None:
         """By default it takes what a large card has to spare, or else a quarter of the machine's memory."""
         self.backbone, self.device = backbone, hardware.device
-        spare = torch.cuda.mem_get_info(self.device)[0] - _CARD_RESERVE if hardware.is_cuda else 0
-        host = psutil.virtual_memory().total / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self.card_memory = torch.cuda.mem_get_info(self.device)[0] if hardware.is_cuda else 0
+        spare = self.card_memory - _CARD_RESERVE
+        host = _host_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.budget = gigabytes * 1e9 if gigabytes is not None else spare if spare >= 2**33 else host
         self.home = self.device if self.budget <= spare else torch.device("cpu")
         # Kernels round differently at each batch size. A fixed one makes cached and fresh results equal.
@@ -45,12 +47,27 @@ class ConstantCache:
                 found[keys[row]] = {position: tensor[place] for position, tensor in computed.items()}
                 self._keep(keys[row], found[keys[row]])
         return {
-            position: torch.stack([found[key][position].to(self.device, non_blocking=True) for key in keys])
-            for position in positions
+            position: torch.stack([moved(found[key][position], self.device) for key in keys]) for position in positions
         }
 
     def _keep(self, key: str, entry: Activations) -> None:
         size = sum(tensor.nbytes for tensor in entry.values())
+        if self.home.type == "cuda":  # a large batch or backbone may need more than the reserve
+            training = torch.cuda.max_memory_allocated(self.device) - self.size
+            self.budget = min(self.budget, self.card_memory - 1.5 * training)
         if self.size + size <= self.budget:
             self._entries[key] = {position: tensor.to(self.home, copy=True) for position, tensor in entry.items()}
             self.size += size
+
+
+def _host_memory() -> int:
+    """The machine's, or less where a container or SLURM limits this process's control group."""
+    limits = [psutil.virtual_memory().total]
+    own = Path("/proc/self/cgroup")
+    group = Path(own.read_text().rpartition(":")[2].strip().lstrip("/") if own.exists() else "")
+    for level in (group, *group.parents):
+        if (file := Path("/sys/fs/cgroup", level, "memory.max")).exists() and (
+            text := file.read_text().strip()
+        ).isdigit():
+            limits.append(int(text))
+    return min(limits)

@@ -1,5 +1,6 @@
 """Which samples a run trains on, and the checks that keep its validation honest."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 from lca.settings import TrainSettings
 from plap.errors import bullets, require
 from plap.shards.reader import ShardSet
+from plap.shards.rows import photographs_digest
+
+log = logging.getLogger("lca")
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class TrainingData:
     rows: NDArray[np.int64]
     """R x 2: a set's number and a sample's index in it."""
     has_masks: bool
+    digests: tuple[str, ...]
 
 
 def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: TrainSettings) -> TrainingData:
@@ -31,6 +36,13 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         has_masks or any(shards.manifest.severities for shards in sets),
         "These shards hold neither masks nor variants, so there is nothing to learn from.",
     )
+    generated = [shards.manifest for shards in sets if shards.manifest.settings.get("producer") == "generate"]
+    if (
+        settings.distils
+        and len(generated) == len(sets)
+        and not any({"dusk", "night"} & {*own.severities} for own in generated)
+    ):
+        log.warning("These shards have no dark variants to learn from. Generate them with --severity dusk,night.")
     if validation is not None:
         held_out = validation.index()
         require(any(key.objects for key in held_out), f"{validation.folder} holds no labelled objects to score.")
@@ -52,4 +64,4 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         for position, key in enumerate(index)
         if key.objects or settings.distils
     ]
-    return TrainingData(sets, np.array(rows, np.int64), has_masks)
+    return TrainingData(sets, np.array(rows, np.int64), has_masks, tuple(map(photographs_digest, indexes)))

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental import _config as shape_config
 
 from lca.hardware import Hardware
 from lca.modeling.segmenter import Segmenter
@@ -24,6 +25,8 @@ class Objective(nn.Module):
     def compile_parts(self, backend: str = "inductor") -> None:
         """Blocks are compiled one by one, so that like blocks share their code; prompts may be any number."""
         torch._dynamo.config.suppress_errors = True  # without a compiler, run as written
+        torch._dynamo.config.recompile_limit = 64  # SAM 2's blocks share their code but differ in shape
+        shape_config.use_duck_shape = False  # or a count that happens to equal another size is tied to it
         for module in (*self.model.backbone.blocks, *self.model.adapters.values(), self.model.front):
             if module:
                 module.compile(backend=backend, dynamic=False)

@@ -36,17 +36,15 @@ class Optimizer:
         self.adamw = torch.optim.AdamW([group for group in groups.values() if group["params"]], fused=True)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
 
-    def step(self, loss: Tensor, step: int) -> Tensor:
-        """Returns the gradient's norm before clipping."""
+    def step(self, loss: Tensor, step: int) -> None:
         for group in self.adamw.param_groups:
             group["lr"] = group["peak_lr"] * schedule(step, self.steps)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.adamw)
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM)
+        torch.nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM)
         self.scaler.step(self.adamw)
         self.scaler.update()
         self.adamw.zero_grad()
-        return norm
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """AdamW's moments, named `PARAMETER:MOMENT`, and the loss scale."""

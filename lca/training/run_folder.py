@@ -28,7 +28,7 @@ class RunFolder:
         names = sorted(name for name in self.files.sizes() if name != WORK and not name.startswith("."))
         earlier = read_json(self.path / SETTINGS, "a run's settings").get("run") if SETTINGS in names else None
         require(earlier or not names, f"{self.path} holds other files. Choose a new or empty --out.{bullets(names)}")
-        changes = describe_changes(earlier, identity) if earlier else []
+        changes = describe_changes(earlier, identity) if earlier and LAST in names else []  # no checkpoint, no loss
         require(not changes, f"{self.path} holds a run with other settings:{bullets(changes)}\nChoose another --out.")
 
     def begin(self, identity: dict[str, Any], locations: dict[str, Any]) -> None:
@@ -37,12 +37,11 @@ class RunFolder:
 
     def restore(self, model: Segmenter, optimizer: Optimizer) -> int:
         """Load the last saved state, if any. Returns the number of steps already taken."""
-        if not (self.path / RESUME).exists():
-            require(
-                not (self.path / LAST).exists(),
-                f"{self.path} has checkpoints but no {RESUME}, so it cannot go on. Choose another --out.",
-            )
+        if not (self.path / LAST).exists():
             return 0
+        require(
+            (self.path / RESUME).exists(), f"{self.path} has no {RESUME}, so it cannot go on. Choose another --out."
+        )
         tensors, state = read_tensors(self.path / RESUME)
         model.load_state_dict({name: tensor for name, tensor in tensors.items() if ":" not in name})
         optimizer.restore({name: tensor for name, tensor in tensors.items() if ":" in name}, state["optimizer"])

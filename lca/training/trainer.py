@@ -15,7 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from lca.checkpoint import Description
 from lca.evaluation.scoring import Scoring, score_models
-from lca.hardware import Hardware, choose_hardware
+from lca.hardware import Hardware, choose_hardware, explaining_memory
 from lca.loader import prefetch
 from lca.modeling.backbone import Backbone
 from lca.modeling.loading import load_backbone
@@ -27,10 +27,11 @@ from lca.training.data import TrainingData, select_rows
 from lca.training.objective import Objective
 from lca.training.optimizer import Optimizer, schedule
 from lca.training.run_folder import RunFolder
-from plap.errors import PlapError, require
+from plap.errors import require
 from plap.progress import Progress, silent
 from plap.seeding import Draws
 from plap.shards.reader import ShardSet, open_shards
+from plap.shards.rows import photographs_digest
 from plap.shards.storage import WORK
 
 log = logging.getLogger("lca")
@@ -44,6 +45,7 @@ _WORTH_COMPILING = 6000  # pairs at 1024 px: compiling takes about a minute and 
 _RECOMPUTE_ABOVE = 16  # pairs × adapted blocks at 1024 px whose activations fit the memory targets
 
 
+@explaining_memory("Lower --batch-size, --instances or --cache-gb.")
 def train(
     shards: str | Path | Sequence[str | Path],
     *,
@@ -65,6 +67,7 @@ def train(
     """
     chosen = TrainSettings(**settings)
     require(save_every is None or save_every >= 1, "--save-every must be at least 1.")
+    require(cache_gb is None or cache_gb >= 0, "--cache-gb must be 0 or more.")
     locations = [shards] if isinstance(shards, str | Path) else shards
     validation = open_shards(val_shards) if val_shards else None
     data = select_rows([open_shards(location) for location in locations], validation, chosen)
@@ -81,7 +84,10 @@ def train(
     run.check(identity)
     with ExitStack() as stack:
         first_step = run.restore(trainer.model, trainer.optimizer)
-        hardware.gather(None)  # every process has read the folder before the first one writes to it
+        # This also makes every process read the folder before the first one writes to it.
+        require(
+            len(set(hardware.gather(first_step))) == 1, f"Put --out on a disk that every node sees: {run.path} differs."
+        )
         if first_step == trainer.steps:
             log.info("%s is already trained.", run.path)
             return run.path
@@ -91,10 +97,7 @@ def train(
             run.begin(identity, inputs)
             run.save_state(trainer.model, trainer.optimizer, first_step)
             metrics = stack.enter_context(SummaryWriter(str(run.path), purge_step=first_step + 1))
-        try:
-            trainer.run(first_step, metrics, workers, cache_gb, compile, save_every, progress)
-        except torch.OutOfMemoryError as error:
-            raise PlapError("The card ran out of memory. Lower --batch-size, --instances or --cache-gb.") from error
+        trainer.run(first_step, metrics, workers, cache_gb, compile, save_every, progress)
     if hardware.is_first:
         run.files.remove(WORK)
     hardware.gather(None)  # the checkpoints exist when any process returns
@@ -207,9 +210,9 @@ class Trainer:
         means = dict(zip(recent[0], self.hardware.total(table.mean(0)).tolist(), strict=True))
         recent.clear()
         require(
-            math.isfinite(means["total"]),
+            math.isfinite(means["total"]) and torch.nn.utils.get_total_norm(self.model.parameters()).isfinite(),
             f"The loss stopped being finite before step {done}. Lower the learning rates, or use --precision "
-            "float32. The checkpoints are from before that.",
+            "float32. Any checkpoints are from before that.",
         )
         if metrics:
             for name, value in means.items():
@@ -224,7 +227,8 @@ class Trainer:
         labelled = [index for index, key in enumerate(self.validation.index()) if key.objects]
         spread = labelled[:: math.ceil(len(labelled) / VALIDATION_IMAGES)]
         scoring = Scoring(self.validation, self.backbone.framing(self.settings.protocol), self.settings.protocol)
-        scores = score_models({"model": self.model.eval()}, scoring, spread, self.hardware, workers)
+        with torch.compiler.set_stance("force_eager"):  # too short to repay compiling again
+            scores = score_models({"model": self.model.eval()}, scoring, spread, self.hardware, workers)
         rows = scores.group_by(["condition", "prompt"], use_threads=False).aggregate([("iou", "mean")]).to_pylist()
         miou = sum(row["iou_mean"] for row in rows) / len(rows)
         if metrics:
@@ -243,5 +247,7 @@ class Trainer:
             step=done,
             steps=self.steps,
             validation_miou=miou,
+            trained_on=self.data.digests,
+            chosen_on=None if self.validation is None else photographs_digest(self.validation.index()),
         )
         self.folder.save(self.model, self.optimizer, description, validates=self.validation is not None)

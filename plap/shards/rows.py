@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import xxhash
@@ -19,6 +20,11 @@ class RowKey(NamedTuple):
     image_sha256: str
     objects: int
     input_digest: str
+
+
+def photographs_digest(index: Iterable[RowKey]) -> str:
+    """Equal for sets of the same clean pictures, whatever their names, variants and layout."""
+    return xxhash.xxh3_64_hexdigest("".join(sorted(key.image_sha256 for key in index)).encode())
 
 
 def to_row(sample: Sample, input_digest: str) -> Row:

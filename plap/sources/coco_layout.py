@@ -127,5 +127,5 @@ def _no_images(file_name: str, name: str, root: Path, bases: list[Path]) -> Plap
     hint = f"\nThese folders hold a file of that name:{bullets(elsewhere)}" if elsewhere else ""
     return PlapError(
         f"None of the images was found, {file_name} for one. Looked in:{bullets(bases)}{hint}\n"
-        "Name their folder with --images, or export again with the images included."
+        "Name their folder (--images, or the argument of `lca predict`), or export again with the images included."
     )

@@ -54,7 +54,7 @@ def test_the_command_prints_and_writes_stock_beside_each_model(cli, demo, traine
         assert row["miou"] == pytest.approx(means[model, condition, prompt], abs=1e-6)
         assert (row["gain"] or 0) == pytest.approx(row["miou"] - means["stock", condition, prompt], abs=1e-6)
         assert (row["drop"] or 0) == pytest.approx(means[model, "clean", prompt] - row["miou"], abs=1e-6)
-        assert f"{100 * row['miou']:.1f} [" in output
+        assert f"{100 * row['miou']:.1f}" in output and row["miou_interval"] is None
     assert len(document["average_precision"]) == 6
 
 
@@ -69,7 +69,7 @@ def test_a_models_scores_do_not_depend_on_its_company_and_the_trunk_runs_once(de
 
 def test_prompts_are_the_same_in_every_condition(tiny_sam):
     Path("same.toml").write_text("[levels.same]\nmax_operations = 1\noperations = { gamma = { gamma = [1, 1] } }")
-    generated("demo", None, limit=2, levels="same.toml")
+    generated("demo", None, limit=10, levels="same.toml")
     first, second = (lca.evaluate("out", backbone=tiny_sam, image_size=128, seed=seed) for seed in (0, 1))
     assert first.result("stock", "same", "point").drop_interval == (0, 0)
     assert first.result("stock", prompt="point").miou != second.result("stock", prompt="point").miou
@@ -145,6 +145,15 @@ def test_results_on_coco_json_shards_cover_the_variants(tiny_sam):
     )
     assert [evaluation.result("oracle", name).miou for name in ("clean", "mild")] == [1, 1]
     assert [row.ap for row in evaluation.average_precision if row.model == "oracle"] == pytest.approx([1, 1])
+
+
+def test_a_score_on_the_training_images_is_flagged(cli, demo, trained):
+    generated("demo", None, limit=6, severity="night", format="coco")
+    assert "was trained on these images" in cli(
+        "lca evaluate --limit 1 --shards out --report r.html --model", trained()
+    )
+    assert "was trained on these images" in Path("r.html").read_text()
+    assert "trained on" not in cli("lca evaluate --limit 1 --shards", demo[1], "--model", trained())
 
 
 def test_what_cannot_be_compared_is_refused(cli, demo, trained):

@@ -97,7 +97,9 @@ def test_without_a_prompt_everything_is_segmented(trained, monkeypatch):
     ("words", "message"),
     [
         ("export --box 1,1,9,9", "--overwrite"),
-        ("export --out export", "holds the images"),
+        ("export --out export", "files to be read"),
+        ("export --box 900,1,990,9 --overwrite", "outside the image"),
+        ("--boxes predictions/annotations/instances_default.json --overwrite", "files to be read"),
         ("export/a.jpg --out notes --overwrite", "other files"),
         ("export --box 9,9,1,1", "X0 < X1"),
         ("export --point 900,9 --out new", "outside the image"),

@@ -56,7 +56,7 @@ def test_the_verdict_claims_only_what_the_intervals_show(clean, night, headline)
 
 @pytest.mark.parametrize("backbone", ["tiny_sam", "tiny_sam2"])
 def test_the_page_in_a_browser(request, trained, backbone):
-    document = coco_document([f"{FILE}{number}.jpg" for number in range(3)]) | {
+    document = coco_document([f"{FILE}{number}.jpg" for number in range(10)]) | {
         "categories": [{"id": 1, "name": CATEGORY}]
     }
     generated(root=save_export(document), severity="1,night")

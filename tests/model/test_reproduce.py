@@ -11,7 +11,7 @@ def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo,
     assert [table.title.partition(":")[0] for table in tables] == [f"Table {n}" for n in (2, 3, 4, 5, 9, 10)]
     comparison = {row[0]: row[1:] for row in tables[0].rows}
     assert comparison["YOLOv11s"] == ["-", "-", "", "36.4", "34.6"]
-    direct = lca.evaluate(demo[1], {"lca": "runs/reproduce/lca-144px"}, limit=2)
+    direct = lca.evaluate(demo[1], {"lca": "runs/reproduce/standard-1-steps-seed-0/lca-144px"}, limit=2)
     assert comparison["lca"][0] == f"{100 * direct.result('lca').miou:.1f}"
     variants = [100 * direct.result("lca", name).miou for name in ("mild", "severe")]
     assert float(comparison["lca"][1]) == pytest.approx(sum(variants) / 2, abs=0.051)
@@ -31,4 +31,4 @@ def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo,
 
 def test_the_papers_protocol_and_a_choice_of_tables(demo, tiny_sam):
     (table,) = lca.reproduce(*demo, tables=[2], protocol="paper", backbone=tiny_sam, steps=1, image_size=128, limit=1)
-    assert lca.load("runs/reproduce/decoder-128px").model.framing.stretch and len(table.rows) == 5
+    assert lca.load("runs/reproduce/paper-1-steps-seed-0/decoder-128px").model.framing.stretch and len(table.rows) == 5

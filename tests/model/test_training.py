@@ -157,9 +157,18 @@ def test_a_run_folder_is_never_taken_over(demo, quick, cli):
     assert str(quick["backbone"].parent).encode() not in (run / "best.safetensors").read_bytes()
 
 
+def test_a_run_that_saved_nothing_may_change_its_settings(demo, quick):
+    with pytest.raises(KeyboardInterrupt):
+        lca.train(demo[0], progress=stop_at(1), **quick)
+    assert (
+        read_checkpoint(lca.train(demo[0], **quick | {"method": "lca", "out": "runs/lca+decoder"})).description.method
+        == "lca"
+    )
+
+
 def test_a_diverging_run_stops_and_saves_nothing_bad(demo, quick):
     with pytest.raises(PlapError, match="stopped being finite"):
-        lca.train(demo[0], out="run", save_every=1, **quick | {"decoder_lr": 1e30, "steps": 5})
+        lca.train(demo[0], out="run", save_every=1, **quick | {"decoder_lr": 1e4, "gate_lr": 1e18, "steps": 5})
     assert all(tensor.isfinite().all() for tensor in weights("run").values())
 
 
