@@ -11,6 +11,9 @@ from lca.modeling.backbone import Features
 SPARE_OUTPUT_WEIGHT = 0.25
 """For the best of the three outputs where the single-mask one answers: `SamPredictor` returns them by default."""
 
+OVERCONFIDENCE_WEIGHT = 0.25
+"""For a predicted IoU above the stock decoder's, against 1 for one below it."""
+
 
 class MaskLosses(NamedTuple):
     """Each summed over the instances."""
@@ -37,7 +40,9 @@ def iou_head_loss(ious: Tensor, true_ious: Tensor, stock_ious: Tensor) -> Tensor
     """
     errors = (ious - true_ious)[..., 1:]
     ranking = (errors - errors.mean(-1, keepdim=True)).square().mean(-1)
-    return ranking + (ious[..., 1:].amax(-1) - stock_ious[:, 1:].amax(-1)) ** 2 + (ious[..., 0] - stock_ious[:, 0]) ** 2
+    shortfalls = torch.stack([stock_ious[:, 0] - ious[..., 0], stock_ious[:, 1:].amax(-1) - ious[..., 1:].amax(-1)])
+    # A symmetric loss would draw the confident predictions towards the mean, and so under the thresholds.
+    return ranking + torch.maximum(shortfalls, -OVERCONFIDENCE_WEIGHT * shortfalls).sum(0)
 
 
 def mask_losses(

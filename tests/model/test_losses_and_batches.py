@@ -69,7 +69,7 @@ def test_both_streams_train_the_same_outputs(ambiguous, trained):
 
 def test_the_iou_head_learns_the_labels_ranking_at_the_stock_confidence():
     true, stock = torch.tensor([[0.3, 0.1, 0.5, 0.2]]), torch.tensor([[0.8, 0.95, 0.7, 0.9]])
-    assert iou_head_loss(torch.tensor([[0.8, 0.55, 0.95, 0.65]]), true, stock) == pytest.approx(0, abs=1e-9)
+    assert iou_head_loss(torch.tensor([[0.8, 0.55, 0.95, 0.65]]), true, stock) == pytest.approx(0, abs=1e-6)
     assert min(iou_head_loss(own, true, stock) for own in (true, stock)) > 0.01
 
 
