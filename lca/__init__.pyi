@@ -5,4 +5,4 @@ from .predictor import load as load
 from .quality import measure_quality as measure_quality
 from .reproduction import reproduce as reproduce
 from .settings import TrainSettings as TrainSettings
-from .training.trainer import train as train
+from .training.run import train as train

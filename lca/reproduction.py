@@ -22,7 +22,8 @@ from lca.modeling.loading import load_backbone
 from lca.modeling.segmenter import Segmenter
 from lca.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, METHODS, TrainSettings
 from lca.training.data import select_rows
-from lca.training.trainer import additions_for, train
+from lca.training.run import train
+from lca.training.trainer import additions_for
 from plap.errors import require, require_choice
 from plap.progress import Progress, silent
 from plap.records import CLEAN

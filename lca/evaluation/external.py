@@ -13,7 +13,8 @@ import torch
 from pycocotools import mask as coco_mask
 
 from lca.evaluation.average_precision import Detection, PictureKey
-from lca.evaluation.scoring import SCHEMA, Judge, Scoring
+from lca.evaluation.judge import Judge
+from lca.evaluation.scoring import SCHEMA, Scoring
 from lca.evaluation.summary import STOCK
 from lca.hardware import Hardware
 from plap.errors import PlapError, bullets, require
@@ -76,7 +77,7 @@ class ResultsFile:
         detections = self.detections[picture] = [self._detection(entry, sample) for entry in self.entries[picture]]
         chosen = _pair_up(sample, detections)
         nothing = Rle.from_runs([sample.height * sample.width], sample.height, sample.width)
-        judge = Judge(sample, scoring, hardware)
+        judge = Judge(sample, scoring.framing, scoring.protocol, hardware)
         masks = [detection.rle if detection else nothing for detection in chosen]
         ious = torch.cat([judge.ious(judge.placed(masks[rows]), rows) for rows in judge.chunks()]).tolist()
         return [

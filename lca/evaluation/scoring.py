@@ -8,21 +8,19 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from lca.evaluation.judge import Judge
 from lca.hardware import Hardware, moved
 from lca.loader import prefetch
 from lca.modeling.backbone import Features
-from lca.modeling.framing import Framing, Size
+from lca.modeling.framing import Framing
 from lca.modeling.segmenter import Prompts, Segmenter
 from lca.prompts import KINDS, Cues, choose_output, draw_cues, is_ambiguous, make_prompts
-from plap.masks import Rle
 from plap.progress import Progress, silent
 from plap.records import CLEAN, Picture, Sample
 from plap.seeding import Draws
 from plap.shards.reader import ShardSet
 
-PAPER_SIZE = (256, 256)
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 SCHEMA = pa.schema(
@@ -130,7 +128,7 @@ def score_models(
 
 def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware) -> pa.RecordBatch:
     sample, objects = scene.sample, scene.sample.objects
-    judge = Judge(sample, scoring, hardware)
+    judge = Judge(sample, scoring.framing, scoring.protocol, hardware)
     prompts = {kind: own.to(hardware.device) for kind, own in scene.prompts.items()}
     labels: list[dict[str, Any]] = []
     results = []
@@ -175,47 +173,3 @@ def _encoded(models: dict[str, Segmenter], scene: Scene, hardware: Hardware) -> 
         for row, view in enumerate(scene.views[start : start + together]):
             for name, features in encoded.items():
                 yield view, name, tuple(maps[row : row + 1] for maps in features)
-
-
-class Judge:
-    """Compares predictions with one sample's objects, as the protocol says."""
-
-    def __init__(self, sample: Sample, scoring: Scoring, hardware: Hardware) -> None:
-        self.framing, self.device = scoring.framing, hardware.device
-        self.objects = sample.objects
-        self.own_size: Size = (sample.height, sample.width)
-        self.size = PAPER_SIZE if scoring.protocol == "paper" else self.own_size
-        self.kept = ~self.placed([sample.ignore]) if sample.ignore else None
-        # A card wants large batches; a processor wants them to stay in its caches.
-        most_pixels = 2**27 if hardware.is_cuda else 2**22
-        self.chunk = max(1, most_pixels // max(self.size[0] * self.size[1], self.framing.canvas**2))
-        fits = len(self.objects) * self.size[0] * self.size[1] <= 2**29
-        self._truths = self.placed([instance.rle for instance in self.objects]) if fits else None
-
-    def chunks(self) -> list[slice]:
-        return [slice(start, start + self.chunk) for start in range(0, len(self.objects), self.chunk)]
-
-    def masks(self, logits: Tensor) -> Tensor:
-        return self.framing.restore(logits, self.size)[:, 0] > 0
-
-    def ious(self, found: Tensor, rows: slice) -> Tensor:
-        truth = self._truths[rows] if self._truths is not None else self.placed([o.rle for o in self.objects[rows]])
-        both, either = found & truth, found | truth
-        if self.kept is not None:
-            both, either = both & self.kept, either & self.kept
-        return _count(both) / _count(either).clamp(min=1)
-
-    def encoded(self, logits: Tensor, found: Tensor) -> list[str]:
-        if self.size != self.own_size:
-            found = self.framing.restore(logits, self.own_size)[:, 0] > 0
-        return [Rle.from_mask(columns.T).counts for columns in found.mT.contiguous().cpu().numpy()]
-
-    def placed(self, masks: list[Rle]) -> Tensor:
-        columns = moved(torch.from_numpy(np.stack([rle.decode().T for rle in masks])), self.device)
-        if self.size != self.own_size:
-            columns = F.interpolate(columns[None].byte(), self.size, mode="nearest-exact")[0].bool()
-        return columns.mT.contiguous()
-
-
-def _count(masks: Tensor) -> Tensor:
-    return masks.flatten(1).view(torch.uint8).sum(1, dtype=torch.int32)

@@ -3,10 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,24 +12,22 @@ from torch.utils.tensorboard import SummaryWriter
 
 from lca.checkpoint import Description
 from lca.evaluation.scoring import Scoring, score_models
-from lca.hardware import Hardware, choose_hardware, explaining_memory
+from lca.hardware import Hardware
 from lca.loader import prefetch
 from lca.modeling.backbone import Backbone
-from lca.modeling.loading import load_backbone
 from lca.modeling.segmenter import Additions, Segmenter
-from lca.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, TrainSettings
+from lca.settings import DEFAULT_EPOCHS, TrainSettings
 from lca.training.batches import Batches
 from lca.training.cache import ConstantCache
-from lca.training.data import TrainingData, select_rows
+from lca.training.data import TrainingData
 from lca.training.objective import Objective
 from lca.training.optimizer import Optimizer, schedule
 from lca.training.run_folder import RunFolder
 from plap.errors import require
-from plap.progress import Progress, silent
+from plap.progress import Progress
 from plap.seeding import Draws
-from plap.shards.reader import ShardSet, open_shards
+from plap.shards.reader import ShardSet
 from plap.shards.rows import photographs_digest
-from plap.shards.storage import WORK
 
 log = logging.getLogger("lca")
 
@@ -43,65 +38,6 @@ _SAVE_SECONDS = 60
 _LOG_STEPS = 10
 _WORTH_COMPILING = 6000  # pairs at 1024 px: compiling takes about a minute and saves about 10 ms of each
 _RECOMPUTE_ABOVE = 16  # pairs × adapted blocks at 1024 px whose activations fit the memory targets
-
-
-@explaining_memory("Lower --batch-size, --instances or --cache-gb.")
-def train(
-    shards: str | Path | Sequence[str | Path],
-    *,
-    out: str | Path | None = None,
-    val_shards: str | Path | None = None,
-    backbone: str | Path = DEFAULT_BACKBONE,
-    device: str | None = None,
-    precision: str = "auto",
-    workers: int | None = None,
-    cache_gb: float | None = None,
-    compile: bool | None = None,
-    save_every: int | None = None,
-    progress: Progress = silent,
-    **settings: Any,
-) -> Path:
-    """Train and return the run folder. `settings` are the fields of `TrainSettings`.
-
-    Calling it again resumes an interrupted run, and returns at once from a finished one.
-    """
-    chosen = TrainSettings(**settings)
-    require(save_every is None or save_every >= 1, "--save-every must be at least 1.")
-    require(cache_gb is None or cache_gb >= 0, "--cache-gb must be 0 or more.")
-    locations = [shards] if isinstance(shards, str | Path) else shards
-    validation = open_shards(val_shards) if val_shards else None
-    data = select_rows([open_shards(location) for location in locations], validation, chosen)
-    hardware = choose_hardware(device, precision, distributed=True)
-    run = RunFolder(out or f"runs/{chosen.method}")
-    trainer = Trainer(chosen, data, validation, load_backbone(backbone, chosen.image_size, hardware), hardware, run)
-    local_weights = Path(backbone).expanduser()
-    inputs = {
-        "backbone": str(local_weights.absolute() if local_weights.exists() else backbone),
-        "shards": list(map(str, locations)),
-        "val_shards": val_shards and str(val_shards),
-    }
-    identity = trainer.identity()
-    run.check(identity)
-    with ExitStack() as stack:
-        first_step = run.restore(trainer.model, trainer.optimizer)
-        # This also makes every process read the folder before the first one writes to it.
-        require(
-            len(set(hardware.gather(first_step))) == 1, f"Put --out on a disk that every node sees: {run.path} differs."
-        )
-        if first_step == trainer.steps:
-            log.info("%s is already trained.", run.path)
-            return run.path
-        metrics = None
-        if hardware.is_first:
-            stack.enter_context(run.files.lock())
-            run.begin(identity, inputs)
-            run.save_state(trainer.model, trainer.optimizer, first_step)
-            metrics = stack.enter_context(SummaryWriter(str(run.path), purge_step=first_step + 1))
-        trainer.run(first_step, metrics, workers, cache_gb, compile, save_every, progress)
-    if hardware.is_first:
-        run.files.remove(WORK)
-    hardware.gather(None)  # the checkpoints exist when any process returns
-    return run.path
 
 
 def additions_for(settings: TrainSettings, backbone: Backbone, has_masks: bool = True) -> Additions:
