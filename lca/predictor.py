@@ -32,11 +32,8 @@ class _ImageEncoder(nn.Module):
         self.segmenter, self.backbone = segmenter, segmenter.backbone
         self.img_size = segmenter.backbone.image_size
 
-    def autocast(self) -> Any:
-        return Hardware(self.backbone.pixel_mean.device, self.backbone.dtype).autocast()
-
     def forward(self, placed: _Placed) -> Tensor:
-        with self.autocast():
+        with Hardware(placed.canvases.device, self.backbone.dtype).autocast():
             embedding, *finer = self.segmenter.encode(placed.canvases)
         # SamPredictor keeps one tensor for an image, so whatever else the decoder needs rides on it.
         carrier: Any = embedding.float().contiguous()
@@ -96,8 +93,7 @@ class DropInSam(nn.Module):
             None if boxes is None else boxes * scale.repeat(2),
             None if masks is None else F.interpolate(masks, (side, side), mode="bilinear"),
         )
-        with self.image_encoder.autocast():
-            logits, ious = self.image_encoder.segmenter.decode((image_embeddings, *finer), prompts)
+        logits, ious = self.image_encoder.segmenter.decode((image_embeddings, *finer), prompts)
         outputs = slice(1, None) if multimask_output else slice(0, 1)
         return logits[:, outputs], ious[:, outputs]
 

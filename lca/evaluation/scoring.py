@@ -137,8 +137,7 @@ def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, h
         for kind in prompts:
             keep = scoring.keep_masks and kind == next(iter(prompts))
             for rows in judge.chunks():
-                with hardware.autocast():
-                    outputs = models[name].decode(features, prompts[kind].rows(rows))
+                outputs = models[name].decode(features, prompts[kind].rows(rows))
                 logits, scores = choose_output(*outputs, is_ambiguous(kind, scoring.protocol))
                 found = judge.masks(logits)
                 results.append(torch.stack([judge.ious(found, rows), scores], 1))

@@ -93,6 +93,10 @@ class Backbone(nn.Module, ABC):
         for module in self.blocks.modules():
             if isinstance(module, nn.Linear):
                 module.to(dtype)
+        for name, parameter in self.decoder.named_parameters():
+            # A key's bias cancels in the softmax, and SAM's is large enough to drown the keys in half precision.
+            if name.endswith("k_proj.bias"):
+                parameter.data = torch.zeros_like(parameter)
         return self.requires_grad_(False).eval().to(device)
 
     def tokens(self, canvases: Tensor, front: nn.Module | None = None) -> Tensor:

@@ -59,8 +59,8 @@ class SamBackbone(Backbone):
         # The stock forward pass takes one image at a time and drops the outputs it was not asked for.
         count = tokens.shape[0]
         outputs = torch.cat([decoder.iou_token.weight, decoder.mask_tokens.weight]).expand(count, -1, -1)
-        image = (features[0] + dense).to(self.dtype).expand(count, -1, -1, -1)
-        positions = self.prompts.grid_positions.to(self.dtype)
+        image = (features[0] + dense.to(features[0].dtype)).expand(count, -1, -1, -1)
+        positions = self.prompts.grid_positions.to(image.dtype)
         tokens, attended = decoder.transformer(image, positions, torch.cat([outputs, tokens], 1))
         grow, norm, activation, grow_again, _ = decoder.output_upscaling
         upscaled = grow(attended.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2))

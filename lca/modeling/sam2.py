@@ -70,11 +70,11 @@ class Sam2Backbone(Backbone):
         embedding, finest, fine = features
         count = tokens.shape[0]
         outputs = torch.cat([decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight])
-        image = (embedding + dense).to(self.dtype).expand(count, -1, -1, -1)
+        image = (embedding + dense.to(embedding.dtype)).expand(count, -1, -1, -1)
         tokens, attended = decoder.transformer(
             point_embeddings=torch.cat([outputs.expand(count, -1, -1), tokens], 1)[:, None],
             image_embeddings=image,
-            image_positional_embeddings=self.prompts.grid_positions.to(self.dtype),
+            image_positional_embeddings=self.prompts.grid_positions.to(image.dtype),
             attention_similarity=None,
         )
         upscaled = decoder.upscale_conv1(attended[:, 0].unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)) + fine

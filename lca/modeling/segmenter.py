@@ -98,6 +98,13 @@ class Segmenter(nn.Module):
 
     def decode(self, features: Features, prompts: Prompts) -> tuple[Tensor, Tensor]:
         """N x 4 x h x w logits and N x 4 predicted IoUs. `features` has a row for each prompt, or one."""
+        if self.training:
+            return self._decode(tuple(maps.to(self.backbone.dtype) for maps in features), prompts)
+        # The decoder is small, and half precision moves its masks ten times as far as the encoder's.
+        with torch.autocast(features[0].device.type, enabled=False):
+            return self._decode(tuple(maps.float() for maps in features), prompts)
+
+    def _decode(self, features: Features, prompts: Prompts) -> tuple[Tensor, Tensor]:
         embedder, device = self.backbone.prompts, features[0].device
         count = next((len(part) for part in prompts if part is not None), 1)
         points, labels = [torch.zeros(count, 0, 2, device=device)], [torch.zeros(count, 0, device=device)]

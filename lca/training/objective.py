@@ -19,7 +19,7 @@ class Objective(nn.Module):
     def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, cache: ConstantCache) -> None:
         super().__init__()
         self.model, self.settings, self.hardware, self.cache = model, settings, hardware, cache
-        self.decode, self.stock_decode = model.decode, Segmenter(model.backbone).decode
+        self.decode, self.stock_decode = model.decode, Segmenter(model.backbone).train().decode
         self.mask_losses = mask_losses
 
     def compile_parts(self, backend: str = "inductor") -> None:
