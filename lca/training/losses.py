@@ -41,6 +41,7 @@ def iou_head_loss(ious: Tensor, true_ious: Tensor, stock_ious: Tensor) -> Tensor
     errors = (ious - true_ious)[..., 1:]
     ranking = (errors - errors.mean(-1, keepdim=True)).square().mean(-1)
     shortfalls = torch.stack([stock_ious[:, 0] - ious[..., 0], stock_ious[:, 1:].amax(-1) - ious[..., 1:].amax(-1)])
+    shortfalls = F.softshrink(shortfalls, 1e-5)  # at the first step, rounding alone would choose the sign
     # A symmetric loss would draw the confident predictions towards the mean, and so under the thresholds.
     return ranking + torch.maximum(shortfalls, -OVERCONFIDENCE_WEIGHT * shortfalls).sum(0)
 

@@ -56,6 +56,15 @@ def test_sam2_is_transformers_own(tiny_sam2, size, multimask, prompt):
     np.testing.assert_allclose(scores, expected_scores, atol=1e-3)
 
 
+def test_the_decoder_runs_in_float32_whatever_the_encoder_does(tiny_sam):
+    full, half = (lca.load(backbone=tiny_sam, image_size=128, precision=own) for own in ("float32", "bfloat16"))
+    for predictor in (full, half):
+        predictor.set_image(noise())
+    assert not torch.equal(full.features, half.features)
+    half.features = full.features
+    np.testing.assert_allclose(half.predict(**BOX)[2], full.predict(**BOX)[2], atol=1e-6)
+
+
 def generate(model, pixels):
     options = {"points_per_side": 3, "pred_iou_thresh": -9, "stability_score_thresh": 0, "box_nms_thresh": 1}
     masks = SamAutomaticMaskGenerator(model, **options).generate(pixels)

@@ -88,7 +88,7 @@ main([*words.split(), {val_set!r}])
             own, other = (
                 torch.cat([side[name].flatten() for name in one if name.endswith(part)]) for side in (one, two)
             )
-            assert (own - other).norm() < 1e-3 * own.norm()
+            assert (own - other).norm() < 1e-3 * own.norm(), method
     assert Path("resumed/last.safetensors").read_bytes() == Path("two/lca+decoder/last.safetensors").read_bytes()
     lca.evaluate(val_set, "resumed", limit=3, device="cpu", precision="float32", json="one.json")
     assert json.loads(Path("two.json").read_text())["results"] == json.loads(Path("one.json").read_text())["results"]

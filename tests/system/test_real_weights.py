@@ -24,7 +24,7 @@ BOX = {"box": np.array([100, 120, 380, 400])}
 @pytest.fixture(scope="module")
 def photographs(real_data):
     """A landscape and a portrait."""
-    pictures = [Image.open(path) for path in sorted((real_data / "coco/val2017").iterdir())[:30]]
+    pictures = [Image.open(path) for path in sorted((real_data / "coco/val2017").iterdir())]
     return [
         np.array(next(own for own in pictures if own.size == size).convert("RGB")) for size in ((640, 480), (480, 640))
     ]
@@ -79,13 +79,3 @@ def test_real_sam_trains_labels_boxes_and_exports(cli, real_data, photographs):
     lca.export(run, format="onnx", out="onnx")
     model, framing = load_segmenter(run, None, None, choose_hardware("cpu", "float32"))
     assert all(onnx_graphs.agreement(model, framing, Path("onnx"), pixels) >= 0.99 for pixels in photographs)
-
-
-def test_half_precision_does_not_move_the_masks(photographs):
-    logits = []
-    for precision in ("float32", "bfloat16"):
-        predictor = lca.load(image_size=448, precision=precision)
-        predictor.set_image(photographs[0])
-        logits.append(predictor.predict(**BOX)[2])
-    near_an_edge = np.abs(logits[0]) < 2
-    assert np.abs(logits[1] - logits[0])[near_an_edge].mean() < 0.1
