@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--image-size", type=int, default=1024, help="for predict")
     parser.add_argument("--pairs", type=int, default=8, help="in a training step; use 1 on a CPU")
-    parser.add_argument("--steps", type=int, default=120, help="of each training run; use 6 on a CPU")
+    parser.add_argument("--steps", type=int, default=120, help="of each training run; use 5 on a CPU")
     options = vars(parser.parse_args())
     jobs, coco = options.pop("jobs"), options.pop("coco").absolute()
 
