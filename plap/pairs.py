@@ -89,6 +89,7 @@ def ingest_pairs(
         ids = references.named(reference)
         require(ids, f"{place} names the reference {reference!r}, which is not in the labelled set.")
         pair(ids, _variant_level(level), path)
+    require(levels or not csv, f"{csv} lists no pairs.")
 
     for level in dict.fromkeys(levels):
         lacking = [i.id for i in source.items if all(own.severity != level for own in counterparts.get(i.id, ()))]

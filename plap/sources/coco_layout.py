@@ -45,7 +45,7 @@ def locate_images(
     bases = [images] if images else _likely_folders(root, annotations)
     by_folder: dict[str, dict[int, str]] = defaultdict(dict)
     for position, file_name in enumerate(file_names):
-        written, _, name = file_name.replace("\\", "/").rpartition("/")
+        written, _, name = file_name.replace("\\", "/").replace("\0", "\ufffd").rpartition("/")
         by_folder[written][position] = name
 
     listing = cache(_Listing)

@@ -103,3 +103,10 @@ def test_a_splits_own_folder_is_never_swapped_for_a_fuller_one(present):
         save_image(f"export/images/{path}.jpg")
     with pytest.raises(PlapError, match=r"missing file.*val/c\.jpg|None of the images"):
         generated()
+
+
+def test_a_name_that_no_file_can_have_is_a_missing_file():
+    save_json("export/labels.json", coco_document(["a.jpg", "b.jpg\0"]))
+    save_image("export/a.jpg")
+    with pytest.raises(PlapError, match="missing file"):
+        generated()

@@ -54,6 +54,7 @@ def test_a_csv_lists_the_pairs(text):
     ("text", "message"),
     [
         ("day,night\na,b", "needs a header"),
+        ("reference,variant,severity\n", "lists no pairs"),
         ("reference,variant,severity\nz.jpg,export/a.jpg,night", "line 2, names the reference 'z.jpg'"),
         ("reference,variant,severity\na.jpg,export/a.jpg", "line 2, needs"),
         ("reference,variant,severity\na.jpg,gone.jpg,night", r"missing file.*gone\.jpg"),
