@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from io import RawIOBase
 from typing import Any
 
 import msgspec
@@ -18,15 +19,15 @@ _SAMPLE_FIELDS = ("ignore", "objects", "input_digest", "checksum")
 
 
 def write_coco_json(
+    file: RawIOBase,
     folder: Folder,
-    name: str,
+    subfolder: str,
     rows: Iterable[Row],
-    *,
     first_image_id: int,
     categories: list[Category],
     credit: dict[str, Any],
 ) -> int:
-    """Write `name` and a subfolder of pictures beside it. Returns the pictures' size in bytes."""
+    """Write the document to `file`, and the pictures to a subfolder. Returns the pictures' size in bytes."""
     category_ids = {category.name: category.id for category in categories}
     images: list[Row] = []
     annotations: list[Row] = []
@@ -38,7 +39,7 @@ def write_coco_json(
             image_id = first_image_id + len(images)
             data = holder["image"]["bytes"]
             # Named by position: a sample's id is user text, which need not be a safe file name.
-            file_name = f"{name.removesuffix('.json')}/{position:05d}-{holder['image']['path']}"
+            file_name = f"{subfolder}/{position:05d}-{holder['image']['path']}"
             folder.write(file_name, data)
             size += len(data)
             image = {
@@ -77,7 +78,7 @@ def write_coco_json(
         "annotations": annotations,
     }
     # ASCII, since pycocotools opens files in the system's encoding.
-    folder.write(name, json.dumps(document, separators=(",", ":")).encode())
+    file.write(json.dumps(document, separators=(",", ":")).encode())
     return size
 
 

@@ -1,8 +1,10 @@
 """One shard's files, whichever the layout."""
 
 import hashlib
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -19,18 +21,31 @@ def open_shard(folder: Folder, layout: Layout, name: str) -> OpenShard:
     return ParquetShard(folder, name) if layout == "parquet" else CocoJsonShard(folder, name)
 
 
-def measure(folder: Folder, name: str) -> tuple[int, str]:
-    """A file's size and SHA-256."""
-    size, digest = 0, hashlib.sha256()
-    for chunk in folder.chunks(name):
-        size += len(chunk)
-        digest.update(chunk)
-    return size, digest.hexdigest()
+class Measured(io.RawIOBase):
+    """Passes writes on, and keeps their size and SHA-256 so that a shard need not be read back."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._digest, self.size = file, hashlib.sha256(), 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._digest.update(data)
+        self.size += len(data)
+        return self._file.write(data)
+
+    @property
+    def sha256(self) -> str:
+        return self._digest.hexdigest()
 
 
 def check_hash(folder: Folder, name: str, sha256: str) -> None:
     with reporting_damage(folder, name):
-        if measure(folder, name)[1] != sha256:
+        digest = hashlib.sha256()
+        for chunk in folder.chunks(name):
+            digest.update(chunk)
+        if digest.hexdigest() != sha256:
             raise ValueError("its SHA-256 is not the recorded one")
 
 

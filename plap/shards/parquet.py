@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from io import RawIOBase
 from typing import Any
 
 import pyarrow as pa
@@ -54,10 +55,10 @@ def _features(kind: pa.DataType) -> Any:
 SCHEMA = pa.schema(list(_ROW), {"huggingface": json.dumps({"info": {"features": _features(_ROW)}})})
 
 
-def write_parquet(folder: Folder, name: str, rows: Iterable[Row]) -> None:
+def write_parquet(file: RawIOBase, rows: Iterable[Row]) -> None:
     # Pictures are compressed already, and statistics of one-row groups only copy the row.
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with folder.create(name) as file, pq.ParquetWriter(file, SCHEMA, **options) as writer:
+    with pa.output_stream(file, buffer_size=2**16) as stream, pq.ParquetWriter(stream, SCHEMA, **options) as writer:
         for row in rows:
             # A group of its own lets a shuffling reader fetch one sample and nothing else.
             writer.write_batch(pa.RecordBatch.from_struct_array(pa.array([row], _ROW)))

@@ -1,7 +1,7 @@
 """What a worker does: make one shard from its items, or check one made earlier."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from plap.errors import BadInput, DamagedShards, PlapError, bullets, require
 from plap.progress import Progress
 from plap.records import Category, Sample
 from plap.shards.coco_json import write_coco_json
-from plap.shards.files import check_shard, measure, open_shard
+from plap.shards.files import Measured, check_shard, open_shard
 from plap.shards.manifest import Counts, Layout, Shard, Skipped
 from plap.shards.parquet import write_parquet
 from plap.shards.rows import Row, to_row
@@ -20,6 +20,8 @@ from plap.shards.storage import Folder
 from plap.sources.base import Dropped, Item
 
 MakeSample = Callable[[Item, Dropped], Sample]
+
+_BUNCH_PIXELS = 10**7
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -43,37 +45,50 @@ class ShardTask:
 
 def write_shard(task: ShardTask) -> Receipt:
     counts = Counts()
-    digests = []
+    digests = {item.id: item.digest() for item in task.items}
 
     def rows() -> Iterator[Row]:
-        for item in task.items:
-            digests.append(item.digest())
-            dropped: Dropped = Counter()
-            try:
-                sample = task.make(item, dropped)
-            except BadInput as problem:
-                if not task.skip_bad:
-                    raise unusable([problem]) from problem
-                counts.skipped.append(Skipped(item.id, problem.reason))
-                continue
-            counts.add(Counts.of(sample))
-            counts.add(Counts(dropped=dropped))
-            yield to_row(sample, digests[-1])
+        for bunch in _bunches(_samples(task, counts)):
+            for sample in bunch:
+                counts.add(Counts.of(sample))
+            yield from [to_row(sample, digests[sample.id]) for sample in bunch]
 
-    if task.layout == "parquet":
-        write_parquet(task.folder, task.name, rows())
-    else:
-        counts.size = write_coco_json(
-            task.folder,
-            task.name,
-            rows(),
-            first_image_id=task.first_image_id,
-            categories=task.categories,
-            credit=task.credit,
-        )
-    size, sha256 = measure(task.folder, task.name)
-    counts.size += size
-    return Receipt(Shard(task.name, counts.samples, size, sha256, _combine(digests)), counts)
+    with task.folder.create(task.name) as file, Measured(file) as measured:
+        if task.layout == "parquet":
+            write_parquet(measured, rows())
+        else:
+            pictures = task.name.removesuffix(".json")
+            counts.size = write_coco_json(
+                measured, task.folder, pictures, rows(), task.first_image_id, task.categories, task.credit
+            )
+    counts.size += measured.size
+    return Receipt(Shard(task.name, counts.samples, measured.size, measured.sha256, _combine(digests)), counts)
+
+
+def _samples(task: ShardTask, counts: Counts) -> Iterator[Sample]:
+    """What is left out on the way goes into `counts`."""
+    for item in task.items:
+        dropped: Dropped = Counter()
+        try:
+            sample = task.make(item, dropped)
+        except BadInput as problem:
+            if not task.skip_bad:
+                raise unusable([problem]) from problem
+            counts.skipped.append(Skipped(item.id, problem.reason))
+        else:
+            counts.add(Counts(dropped=dropped))
+            yield sample
+
+
+def _bunches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """Coding a picture empties the processor's caches, so the work around it is quicker a few samples at a time."""
+    bunch: list[Sample] = []
+    for sample in samples:
+        bunch.append(sample)
+        if sum(own.width * own.height * (1 + len(own.variants)) for own in bunch) >= _BUNCH_PIXELS:
+            yield bunch
+            bunch = []
+    yield bunch
 
 
 def recheck_shard(work: tuple[ShardTask, Shard]) -> tuple[str, bool]:
@@ -84,7 +99,7 @@ def recheck_shard(work: tuple[ShardTask, Shard]) -> tuple[str, bool]:
     except DamagedShards:
         return shard.path, False
     digests = {item.id: item.digest() for item in task.items}
-    if _combine(list(digests.values())) != shard.inputs:
+    if _combine(digests) != shard.inputs:
         if task.overwrite:
             return shard.path, False
         stored = {key.id: key.input_digest for key in open_shard(task.folder, task.layout, shard.path).keys()}  # noqa: SIM118
@@ -126,5 +141,5 @@ def unusable(problems: list[BadInput]) -> PlapError:
     return PlapError(f"{images} cannot be used:{bullets(problems)}\nFix them, or pass --skip-bad to leave them out.")
 
 
-def _combine(digests: list[str]) -> str:
-    return xxhash.xxh3_128_hexdigest("".join(digests).encode())
+def _combine(digests: dict[str, str]) -> str:
+    return xxhash.xxh3_128_hexdigest("".join(digests.values()).encode())
