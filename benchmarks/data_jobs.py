@@ -31,8 +31,8 @@ def relight(setup: Setup) -> Iterator[Row]:
     for label, size, count in (("COCO size", None, 100), ("2048×1024", (2048, 1024), 30)):
         photos = [Image.open(path).convert("RGB") for path in inputs.photographs(setup)[:count]]
         photos = [np.array(photo.resize(size) if size else photo) for photo in photos]
-        work = [(own, level, str(n)) for n, own in enumerate(photos) for level in levels.levels]
-        plans = [(own, plap.sample_recipe(levels, level, 0, name)["operations"]) for own, level, name in work]
+        work = [(photo, level, str(n)) for n, photo in enumerate(photos) for level in levels.levels]
+        plans = [(photo, plap.sample_recipe(levels, level, 0, name)["operations"]) for photo, level, name in work]
 
         def theirs(plans=plans):
             for pixels, planned in plans:
@@ -43,11 +43,13 @@ def relight(setup: Setup) -> Iterator[Row]:
         yield Row(f"Relighting, {label}", 1e3 * ours / len(work), ALBUMENTATIONS, 1e3 * peer / len(work), "ms", "3×")
         if not size:
             shot_noise = albumentations.ShotNoise(p=1)
-            jobs = [_rendering([(own, level, str(n)) for n, own in enumerate(photos)]) for level in ("night", "dusk")]
+            jobs = [
+                _rendering([(photo, level, str(n)) for n, photo in enumerate(photos)]) for level in ("night", "dusk")
+            ]
             night, dusk, peer = (
-                1e3 * own / count
-                for own in best_of(
-                    2, *jobs, lambda photos=photos, noise=shot_noise: [noise(image=own) for own in photos]
+                1e3 * took / count
+                for took in best_of(
+                    2, *jobs, lambda photos=photos, noise=shot_noise: [noise(image=photo) for photo in photos]
                 )
             )
             yield Row("`night`, COCO size", night, "its ShotNoise", peer, "ms", "4×")
@@ -79,8 +81,8 @@ def generate(setup: Setup) -> Iterator[Row]:
     one, two, as_json, script, codec = best_of(
         setup.repeats,
         *(
-            _generating(setup, "coco", root, *own.split())
-            for own in ("--workers 1", "--workers 2", "--workers 1 --format coco")
+            _generating(setup, "coco", root, *options.split())
+            for options in ("--workers 1", "--workers 2", "--workers 1 --format coco")
         ),
         *(_peer(setup, kind, root / "images") for kind in ("albumentations", "codec")),
     )
@@ -111,8 +113,8 @@ def read(setup: Setup) -> Iterator[Row]:
         order = random.Random(0).sample(range(len(shards)), len(shards))
         files = [path for path in out.rglob("*") if path.is_file()]
         hashing, in_order, shuffled, verifying = (
-            1e3 * own / len(shards)
-            for own in best_of(
+            1e3 * took / len(shards)
+            for took in best_of(
                 setup.repeats,
                 lambda files=files: [hashlib.sha256(path.read_bytes()) for path in files],
                 lambda out=out: [sample.id for sample in plap.open_shards(out)],
@@ -120,8 +122,8 @@ def read(setup: Setup) -> Iterator[Row]:
                 process(BIN / "plap", "verify", out, "--workers", 1),
             )
         )
-        for job, own in (("Iteration", in_order), ("Random access", shuffled), ("`plap verify`", verifying)):
-            yield Row(f"{job}, {layout}", own, "reading + SHA-256", hashing, "ms an image")
+        for job, took in (("Iteration", in_order), ("Random access", shuffled), ("`plap verify`", verifying)):
+            yield Row(f"{job}, {layout}", took, "reading + SHA-256", hashing, "ms an image")
         shutil.rmtree(out)
 
 
@@ -147,8 +149,8 @@ def scale(setup: Setup) -> Iterator[Row]:
         )
 
     small, large = (generating(inputs.repeated_coco(setup, count)) for count in (setup.images // 2, setup.images * 5))
-    for own, peer, unit in zip(large, small, ("s", "GiB"), strict=True):
-        yield Row(f"`plap generate`, {setup.images * 5:,} images", own, "a tenth as many", peer, unit)
+    for figure, peer, unit in zip(large, small, ("s", "GiB"), strict=True):
+        yield Row(f"`plap generate`, {setup.images * 5:,} images", figure, "a tenth as many", peer, unit)
 
     root = inputs.repeated_coco(setup, 118_000, 860_000)
     loading = seconds(lambda: json.loads((root / "instances_val.json").read_bytes()))

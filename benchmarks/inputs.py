@@ -29,7 +29,7 @@ def repeated_coco(setup: Setup, count: int, most_annotations: int | None = None)
     for number, image in enumerate(itertools.islice(itertools.cycle(document["images"]), count), 1):
         (root / f"images/{number:06d}.jpg").symlink_to(setup.coco / "val2017" / image["file_name"])
         images.append(image | {"id": number, "file_name": f"{number:06d}.jpg"})
-        annotations += [own | {"image_id": number} for own in by_image[image["id"]]]
+        annotations += [annotation | {"image_id": number} for annotation in by_image[image["id"]]]
     document |= {"images": images, "annotations": annotations[:most_annotations]}
     (root / "instances_val.json").write_text(json.dumps(document))
     return root
@@ -61,7 +61,7 @@ def crowded_capture(setup: Setup, viewpoints: int) -> Path:
             Image.fromarray(colours[labels]).save(folder / f"step{step}.mask.png")
             (folder / f"step{step}.png").symlink_to(rgb)
             instances = [
-                {"instanceId": n, "labelName": "disc", "color": own} for n, own in enumerate(colours[1:].tolist())
+                {"instanceId": n, "labelName": "disc", "color": colour} for n, colour in enumerate(colours[1:].tolist())
             ]
             masks = {
                 "@type": "InstanceSegmentationAnnotation",

@@ -36,7 +36,7 @@ def training_step(sam, samples, instances, device):
 
     streams = [
         torch.stack(
-            [sam.preprocess(tensor(transform.apply_image(own.image.pixels())).permute(2, 0, 1)) for own in stream]
+            [sam.preprocess(tensor(transform.apply_image(view.image.pixels())).permute(2, 0, 1)) for view in stream]
         )
         for stream in (samples, [sample.variants[-1] for sample in samples])
     ]
@@ -44,7 +44,7 @@ def training_step(sam, samples, instances, device):
     for sample in samples:
         size, objects = (sample.height, sample.width), sample.objects[:instances]
         boxes, points = map(np.array, zip(*map(_prompts, objects), strict=True))
-        masks = tensor([transform.apply_image(own.mask().astype(np.uint8)) for own in objects])[:, None]
+        masks = tensor([transform.apply_image(instance.mask().astype(np.uint8)) for instance in objects])[:, None]
         masks = F.avg_pool2d(F.pad(masks, (0, 1024 - masks.shape[3], 0, 1024 - masks.shape[2])), 4)
         labels.append((tensor(transform.apply_coords(points, size)), tensor(transform.apply_boxes(boxes, size)), masks))
 
@@ -55,7 +55,9 @@ def training_step(sam, samples, instances, device):
             for row, (points, boxes, masks) in enumerate(labels):
                 prompts = sam.prompt_encoder((points, torch.ones_like(points[..., 0])), boxes, None)
                 position = sam.prompt_encoder.get_dense_pe()
-                both = [sam.mask_decoder(own[row, None], position, *prompts, False)[0].float() for own in embeddings]
+                both = [
+                    sam.mask_decoder(stream[row, None], position, *prompts, False)[0].float() for stream in embeddings
+                ]
                 for logits in both:
                     dice = 1 - (2 * (logits.sigmoid() * masks).sum() + 1) / (logits.sigmoid().sum() + masks.sum() + 1)
                     loss = loss + 0.5 * (F.binary_cross_entropy_with_logits(logits, masks) + dice)
@@ -74,8 +76,8 @@ def predictor_loop(sam, samples):
     predictor, ious = SamPredictor(sam), []
     for sample in samples:
         labels = [(instance.mask(), *_prompts(instance)) for instance in sample.objects]
-        for own in (sample, *sample.variants):
-            predictor.set_image(own.image.pixels())
+        for view in (sample, *sample.variants):
+            predictor.set_image(view.image.pixels())
             for truth, box, point in labels:
                 for points, boxes in ((point, box), (None, box), (point, None)):
                     masks, scores, _ = predictor.predict(points, np.ones(1), boxes, multimask_output=boxes is None)

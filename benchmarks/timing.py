@@ -43,13 +43,13 @@ class Setup:
 def best_of(repeats: int, *jobs: Callable[[], object]) -> list[float]:
     """Each job's least time in seconds. They take turns, so that a slow spell hits all alike."""
     times = [[seconds(job) for job in jobs] for _ in range(repeats)]
-    return [min(own) for own in zip(*times, strict=True)]
+    return [min(runs) for runs in zip(*times, strict=True)]
 
 
 def seconds(job: Callable[[], object]) -> float:
     start = time.perf_counter()
-    own = job()
-    return own if isinstance(own, float) else time.perf_counter() - start
+    reported = job()
+    return reported if isinstance(reported, float) else time.perf_counter() - start
 
 
 def process(*command: object, fresh: Path | None = None) -> Callable[[], float]:
@@ -72,7 +72,9 @@ def peak_memory(*command: object, until: Callable[[], bool] = lambda: False) -> 
     with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as running:
         while running.poll() is None and not until():
             try:
-                peak = max(peak, sum(own.memory_info().rss for own in (running, *running.children(recursive=True))))
+                peak = max(
+                    peak, sum(member.memory_info().rss for member in (running, *running.children(recursive=True)))
+                )
             except psutil.NoSuchProcess:
                 continue
             time.sleep(0.05)

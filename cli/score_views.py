@@ -43,6 +43,6 @@ def _results(results: list[Result]) -> None:
 
 
 def tables(reproduced: list[Table]) -> None:
-    for own in reproduced:
-        say(f"{own.title}\n{own.method}\n")
-        table(own.header, own.rows)
+    for study in reproduced:
+        say(f"{study.title}\n{study.method}\n")
+        table(study.header, study.rows)

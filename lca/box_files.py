@@ -43,14 +43,20 @@ def open_boxes(boxes: Path, images: Path | None, annotations: Path | None, exif_
 
 def _by_file_name(images: Path, detections: list[CocoAnnotation], exif_masks: ExifMasks | None) -> Source:
     """Detectors that are given a folder take each file's stem for its id."""
-    names = {own: own for own in sorted({key(detection.category_id) for detection in detections})}
+    names = {
+        category_id: category_id for category_id in sorted({key(detection.category_id) for detection in detections})
+    }
     used = {key(detection.image_id) for detection in detections}
     items = []
-    for own in list_images(images):
-        stem = PurePosixPath(own.file_name).stem
-        image = CocoImage(int(stem) if stem.isdecimal() and stem not in used else stem, own.file_name)
-        items.append(CocoItem(own.id, own.files, image, [], own.file_name, names, True, exif_masks))
-    repeated = [own for own, uses in Counter(key(item.image.id) for item in items).items() if uses > 1 and own in used]
+    for photo in list_images(images):
+        stem = PurePosixPath(photo.file_name).stem
+        image = CocoImage(int(stem) if stem.isdecimal() and stem not in used else stem, photo.file_name)
+        items.append(CocoItem(photo.id, photo.files, image, [], photo.file_name, names, True, exif_masks))
+    repeated = [
+        image_id
+        for image_id, uses in Counter(key(item.image.id) for item in items).items()
+        if uses > 1 and image_id in used
+    ]
     require(not repeated, f"Several files under {images} could be these ids. Pass --annotations.{bullets(repeated)}")
     categories = [Category(number, name) for number, name in enumerate(names, 1)]
     return Source(dataset="folder", split="train", items=items, categories=categories)

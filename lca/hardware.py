@@ -47,17 +47,17 @@ class Hardware:
         cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return asked if asked is not None else max(1, min(12, cores - 1)) if self.is_cuda else 0
 
-    def gather(self, own: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Every process's value, by rank."""
-        values = [own] * self.world_size
+        values = [value] * self.world_size
         if self.world_size > 1:
-            dist.all_gather_object(values, own)
+            dist.all_gather_object(values, value)
         return values
 
-    def total(self, own: torch.Tensor) -> torch.Tensor:
+    def total(self, part: torch.Tensor) -> torch.Tensor:
         if self.world_size > 1:
-            dist.all_reduce(own := own.clone())
-        return own
+            dist.all_reduce(part := part.clone())
+        return part
 
 
 def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -80,17 +80,17 @@ def predict(
             if isinstance(item, CocoItem):
                 found = _from_file(predictor, photo, item, min_score, dropped)
             elif box or point:
-                found = [Found(category, *own) for own in _from_options(predictor, photo, item, box, point)]
+                found = [Found(category, *scored) for scored in _from_options(predictor, photo, item, box, point)]
             else:
-                found = [Found(category, *own) for own in _everything(predictor, photo.pixels())]
+                found = [Found(category, *scored) for scored in _everything(predictor, photo.pixels())]
         except BadInput as problem:
             if not skip_bad:
                 raise unusable([problem]) from problem
             log.warning("Skipped. %s", problem)
             dropped[problem.reason] += 1
         else:
-            dropped["mask with no pixels"] += sum(not own.rle.area for own in found)
-            dataset.add(item, photo, [own for own in found if own.rle.area])
+            dropped["mask with no pixels"] += sum(not mask.rle.area for mask in found)
+            dataset.add(item, photo, [mask for mask in found if mask.rle.area])
         progress("Predicting", done, len(source.items))
     path = dataset.save(predictor.model.image_encoder.backbone.base.name)
     return Predictions(path, len(dataset.images), len(dataset.annotations), dict(+dropped))
@@ -99,13 +99,14 @@ def predict(
 def _check_prompts(box: Numbers, point: Numbers, boxes: object) -> None:
     require(not (boxes and (box or point)), "Give --boxes FILE, or --box and --point, not both.")
     require(all(map(math.isfinite, chain(*box, *point))), "--box and --point take finite numbers.")
-    for own in box:
+    for corners in box:
         require(
-            len(own) == 4 and own[0] < own[2] and own[1] < own[3], "A --box is X0,Y0,X1,Y1 with X0 < X1 and Y0 < Y1."
+            len(corners) == 4 and corners[0] < corners[2] and corners[1] < corners[3],
+            "A --box is X0,Y0,X1,Y1 with X0 < X1 and Y0 < Y1.",
         )
-    for own in point:
-        require(len(own) >= 2 and list(own[2:]) in ([], [0], [1]), "A --point is X,Y, or X,Y,0 for background.")
-    on_object = [own for own in point if list(own[2:]) != [0]]
+    for click in point:
+        require(len(click) >= 2 and list(click[2:]) in ([], [0], [1]), "A --point is X,Y, or X,Y,0 for background.")
+    on_object = [click for click in point if list(click[2:]) != [0]]
     require(len(box) < 2 or not on_object, "With several boxes it is unclear which a --point belongs to.")
     require(box or on_object or not point, "Background points need a --box or a point on the object.")
 
@@ -129,12 +130,12 @@ def _from_file(predictor: Predictor, photo: Photo, item: CocoItem, min_score: fl
     masks = _prompted(predictor, photo.pixels(), [box for _, box in usable], []) if usable else []
     return [
         Found(
-            item.category_of(own),
+            item.category_of(annotation),
             rle,
-            score if own.score is None else own.score,
-            item.keep_crowds and bool(own.iscrowd),
+            score if annotation.score is None else annotation.score,
+            item.keep_crowds and bool(annotation.iscrowd),
         )
-        for (own, _), (rle, score) in zip(usable, masks, strict=True)
+        for (annotation, _), (rle, score) in zip(usable, masks, strict=True)
     ]
 
 
@@ -145,7 +146,7 @@ def _from_options(
     points_inside = all(0 <= x < width and 0 <= y < height for x, y, *_ in point)
     if not points_inside or not all(x0 < width and y0 < height and x1 > 0 and y1 > 0 for x0, y0, x1, y1 in box):
         raise BadInput("prompt outside the image", f"{item.files[0]} is {width}×{height}")
-    clicks = [[*own, 1][:3] for own in point]
+    clicks = [[*click, 1][:3] for click in point]
     background = [click for click in clicks if not click[2]]
     if box:
         return _prompted(predictor, photo.pixels(), box, [clicks] * len(box) if clicks else [])
@@ -161,17 +162,17 @@ def _prompted(
     chunk = _prompts_at_a_time(predictor, pixels)
     found = []
     for start in range(0, len(boxes) or len(clicks), chunk):
-        own_boxes, own_clicks = (
-            torch.tensor(own[start : start + chunk], device=predictor.device) for own in (boxes, clicks)
+        some_boxes, some_clicks = (
+            torch.tensor(prompts[start : start + chunk], device=predictor.device) for prompts in (boxes, clicks)
         )
         masks, scores, _ = predictor.predict_torch(
-            transform.apply_coords_torch(own_clicks[..., :2], size) if clicks else None,
-            own_clicks[..., 2] if clicks else None,
-            transform.apply_boxes_torch(own_boxes, size) if boxes else None,
+            transform.apply_coords_torch(some_clicks[..., :2], size) if clicks else None,
+            some_clicks[..., 2] if clicks else None,
+            transform.apply_boxes_torch(some_boxes, size) if boxes else None,
             multimask_output=not boxes and len(clicks[0]) == 1,
         )
-        for outputs, own in zip(masks, scores, strict=True):
-            found.append((Rle.from_mask(outputs[own.argmax()].cpu().numpy()), float(own.max())))
+        for outputs, ious in zip(masks, scores, strict=True):
+            found.append((Rle.from_mask(outputs[ious.argmax()].cpu().numpy()), float(ious.max())))
     return found
 
 
@@ -180,7 +181,7 @@ def _everything(predictor: Predictor, pixels: Pixels) -> list[tuple[Rle, float]]
         predictor.model, points_per_batch=_prompts_at_a_time(predictor, pixels), output_mode="coco_rle"
     )
     generator.predictor = predictor
-    return [(Rle.from_coco(own["segmentation"]), own["predicted_iou"]) for own in generator.generate(pixels)]
+    return [(Rle.from_coco(record["segmentation"]), record["predicted_iou"]) for record in generator.generate(pixels)]
 
 
 def _prompts_at_a_time(predictor: Predictor, pixels: Pixels) -> int:

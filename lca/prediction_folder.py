@@ -57,7 +57,7 @@ class PredictionFolder:
         file_name = f"{item.id}.{'jpg' if photo.format == 'jpeg' else 'png'}"
         save_file(self.folder / _DRAFT / "images" / file_name, photo.data)
         if self.overlays:
-            masks = (own.rle.decode() for own in sorted(found, key=lambda own: -own.rle.area))
+            masks = (mask.rle.decode() for mask in sorted(found, key=lambda mask: -mask.rle.area))
             drawn = overlay(shrink(photo.pixels(), _OVERLAY_SIDE), masks)
             save_file(self.folder / _DRAFT / "overlays" / f"{item.id}.jpg", codecs.encode(drawn, "jpeg"))
         image = {
@@ -74,14 +74,14 @@ class PredictionFolder:
             {
                 "id": number,
                 "image_id": image["id"],
-                "category_id": self.category_ids[own.category],
-                "segmentation": own.rle.to_coco(),
-                "area": own.rle.area,
-                "bbox": own.rle.box,
-                "iscrowd": int(own.is_crowd),
-                "score": round(own.score, 4),
+                "category_id": self.category_ids[mask.category],
+                "segmentation": mask.rle.to_coco(),
+                "area": mask.rle.area,
+                "bbox": mask.rle.box,
+                "iscrowd": int(mask.is_crowd),
+                "score": round(mask.score, 4),
             }
-            for number, own in enumerate(found, len(self.annotations) + 1)
+            for number, mask in enumerate(found, len(self.annotations) + 1)
         ]
 
     def save(self, backbone: str) -> Path:
@@ -92,9 +92,13 @@ class PredictionFolder:
             },
             # A blank licence would mark the file as CVAT's, whose crowds are not crowds.
             "licenses": [
-                own for own in self.source.credit.get("licenses", []) if isinstance(own, dict) and own.get("name")
+                licence
+                for licence in self.source.credit.get("licenses", [])
+                if isinstance(licence, dict) and licence.get("name")
             ],
-            "categories": [{"id": own.id, "name": own.name, "supercategory": ""} for own in self.source.categories],
+            "categories": [
+                {"id": category.id, "name": category.name, "supercategory": ""} for category in self.source.categories
+            ],
             "images": self.images,
             "annotations": self.annotations,
         }

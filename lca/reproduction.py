@@ -96,7 +96,7 @@ def reproduce(
     folder = Path(out, f"{protocol}-{length.replace(' ', '-')}-seed-{seed}").expanduser()
     validation = open_shards(val_shards)
     require(validation.manifest.severities, f"{val_shards} has no variants, and every table scores them.")
-    sets = [open_shards(own) for own in ([shards] if isinstance(shards, str | Path) else shards)]
+    sets = [open_shards(location) for location in ([shards] if isinstance(shards, str | Path) else shards)]
     select_rows(sets, validation, TrainSettings())  # refuses an overlap before anything is trained
     hardware = choose_hardware(device, precision, distributed=True)
     shared: dict[str, Any] = {"protocol": protocol, "backbone": backbone, "seed": seed, "progress": progress}
@@ -120,20 +120,20 @@ def reproduce(
 
     scored = {model: scores_file(model) for model in (*models, *files)}
     pending = [model for model, path in scored.items() if not path.exists()]
-    for own_size in sorted({model.image_size for model in pending}):
-        group = [model for model in pending if model.image_size == own_size]
+    for side in sorted({model.image_size for model in pending}):
+        group = [model for model in pending if model.image_size == side]
         instances = evaluate(
             val_shards,
             {model.name: folder / model.name for model in group if model in trained},
             results={model.name: files[model] for model in group if model in files},
-            image_size=own_size,
+            image_size=side,
             prompt="box+point",
             limit=limit,
             **shared,
         ).instances
         for model in group if hardware.is_first else ():
-            own = instances.filter(pc.field("model") == (STOCK if model.method == STOCK else model.name))
-            save_file(scored[model], to_parquet(own))
+            scores = instances.filter(pc.field("model") == (STOCK if model.method == STOCK else model.name))
+            save_file(scored[model], to_parquet(scores))
         hardware.gather(None)
 
     if "2" in studies:
@@ -164,9 +164,11 @@ def _study(number: str, size: int, dataset: str) -> _Study:
             models = {method: _Model(method, size) for method in (STOCK, "decoder", "lca", "lca+decoder")}
             return _Study(f"Table 2: comparison (the paper's on {column})", STOCK, models, paper.COMPARISON[column])
         case "3":
-            sizes = [*(own for own in paper.SIZES if own < size), size]
-            reported = {str(own): pair for own, pair in paper.SIZES.items()}
-            return _Study("Table 3: input size", str(size), {str(own): _Model("lca", own) for own in sizes}, reported)
+            sizes = [*(side for side in paper.SIZES if side < size), size]
+            reported = {str(side): pair for side, pair in paper.SIZES.items()}
+            return _Study(
+                "Table 3: input size", str(size), {str(side): _Model("lca", side) for side in sizes}, reported
+            )
         case "4":
             return ablation("Table 4: adapter versions", "adapter", paper.VERSIONS, blocks=paper.COUNTED_BLOCKS)
         case "5":
@@ -177,12 +179,12 @@ def _study(number: str, size: int, dataset: str) -> _Study:
 def _table(study: _Study, scored: dict[_Model, Path], seed: int, method: str) -> Table:
     parts = []
     for label, model in study.models.items():
-        own = pq.read_table(scored[model], columns=["prompt", "condition", "sample", "iou"])
-        pooled = pc.if_else(pc.equal(own["condition"], CLEAN), CLEAN, VARIANT)
+        scores = pq.read_table(scored[model], columns=["prompt", "condition", "sample", "iou"])
+        pooled = pc.if_else(pc.equal(scores["condition"], CLEAN), CLEAN, VARIANT)
         parts.append(
-            own.drop_columns("condition")
+            scores.drop_columns("condition")
             .append_column("condition", pooled)
-            .append_column("model", pa.repeat(label, len(own)))
+            .append_column("model", pa.repeat(label, len(scores)))
         )
     results = {
         (r.model, r.condition): r for r in summarise(pa.concat_tables(parts), [CLEAN, VARIANT], seed, study.baseline)
@@ -190,7 +192,7 @@ def _table(study: _Study, scored: dict[_Model, Path], seed: int, method: str) ->
     rows = []
     for label in dict.fromkeys([*study.reported, *study.models]):
         clean, variant = results.get((label, CLEAN)), results.get((label, VARIANT))
-        ours = [f"{100 * own.miou:.1f}" if own else "-" for own in (clean, variant)]
+        ours = [f"{100 * result.miou:.1f}" if result else "-" for result in (clean, variant)]
         theirs = [f"{100 * miou:.1f}" for miou in study.reported.get(label, ())] or ["-", "-"]
         rows.append([label, *ours, variant.shown("gain") if variant else "", *theirs])
     return Table(
@@ -210,7 +212,9 @@ def _parameters(source: str | Path) -> Table:
             model = Segmenter(
                 backbone, additions_for(TrainSettings(method=method, blocks=paper.COUNTED_BLOCKS), backbone)
             )
-            trainable, added = (sum(own.numel() for own in part.parameters()) for part in (model, model.adapters))
+            trainable, added = (
+                sum(weights.numel() for weights in part.parameters()) for part in (model, model.adapters)
+            )
         rows.append(
             [method, f"{backbone.stock_size + added:,}", f"{trainable:,}", *(f"{count:.1f}M" for count in reported)]
         )

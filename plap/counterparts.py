@@ -38,7 +38,8 @@ class PairedItem(Item):
 
     def labels(self) -> bytes:
         return (
-            self.reference.labels() + json.dumps([[own.severity, own.lighting] for own in self.counterparts]).encode()
+            self.reference.labels()
+            + json.dumps([[counterpart.severity, counterpart.lighting] for counterpart in self.counterparts]).encode()
         )
 
     def check(self) -> None:
@@ -46,16 +47,16 @@ class PairedItem(Item):
         self._check_alignment()
 
     def _check_alignment(self) -> None:
-        own = read_header(self.files[0])
+        header = read_header(self.files[0])
         for counterpart in self.counterparts:
             other = read_header(counterpart.path)
-            if (other.width, other.height) != (own.width, own.height):
+            if (other.width, other.height) != (header.width, header.height):
                 raise BadInput(
                     "pair of different sizes",
-                    f"{counterpart.path} is {other.width}×{other.height} and {self.files[0]} {own.width}×{own.height}",
+                    f"{counterpart.path} is {other.width}×{other.height} and {self.files[0]} {header.width}×{header.height}",
                 )
             # A camera that points down tags the same framing differently from shot to shot.
-            undecided = other.orientation != own.orientation and other.stored_size == own.stored_size
+            undecided = other.orientation != header.orientation and other.stored_size == header.stored_size
             if undecided and not self.trust_rotation:
                 raise BadInput(
                     "pair with different EXIF rotations",
@@ -67,9 +68,13 @@ class PairedItem(Item):
         self._check_alignment()
         seen: Counter[str] = Counter()
         variants = []
-        for own in self.counterparts:
-            variants.append(Variant(own.severity, self.read(own.path), own.lighting, seen[own.severity]))
-            seen[own.severity] += 1
+        for counterpart in self.counterparts:
+            variants.append(
+                Variant(
+                    counterpart.severity, self.read(counterpart.path), counterpart.lighting, seen[counterpart.severity]
+                )
+            )
+            seen[counterpart.severity] += 1
         return replace(self.reference.load(dropped), variants=tuple(variants))
 
 
@@ -85,12 +90,21 @@ def write_pairs(
     trust_rotation: bool = False,
 ) -> dict[str, ShardSet]:
     """Write each item with the counterparts listed under its id. `levels` orders names of the user's own."""
-    severities = mildest_first([*levels, *(own.severity for listed in counterparts.values() for own in listed)])
+    severities = mildest_first(
+        [*levels, *(counterpart.severity for listed in counterparts.values() for counterpart in listed)]
+    )
     items = []
     for item in source.items:
-        listed = sorted(counterparts.get(item.id, []), key=lambda own: severities.index(own.severity))
+        listed = sorted(counterparts.get(item.id, []), key=lambda counterpart: severities.index(counterpart.severity))
         items.append(
-            PairedItem(item.id, (*item.files, *(own.path for own in listed)), item, tuple(listed), read, trust_rotation)
+            PairedItem(
+                item.id,
+                (*item.files, *(counterpart.path for counterpart in listed)),
+                item,
+                tuple(listed),
+                read,
+                trust_rotation,
+            )
         )
     return output.write(
         replace(source, items=items),

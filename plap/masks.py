@@ -98,8 +98,8 @@ def split_label_map(labels: NDArray[Any]) -> dict[int, Rle]:
     spans = np.column_stack([starts, np.append(starts[1:], labels.size)])[by_value]
     distinct, firsts = np.unique(values[by_value], return_index=True)
     masks = {}
-    for value, own_spans in zip(distinct.tolist(), np.split(spans, firsts[1:]), strict=True):
-        edges = np.concatenate([[0], own_spans.ravel(), [labels.size]])
+    for value, value_spans in zip(distinct.tolist(), np.split(spans, firsts[1:]), strict=True):
+        edges = np.concatenate([[0], value_spans.ravel(), [labels.size]])
         runs = edges[1:] - edges[:-1]
         masks[value] = Rle.from_runs(runs if runs[-1] else runs[:-1], height, width)
     return masks

@@ -70,7 +70,7 @@ def ingest_pairs(
 
     for level, folder in folders:
         require(folder.is_dir(), f"{folder} is not a folder.")
-        found = [(references.named(own), path) for own, path in find_images(folder).items()]
+        found = [(references.named(name), path) for name, path in find_images(folder).items()]
         require(
             any(ids for ids, _ in found),
             f"No file in {folder} is named like a reference image. List the pairs with --csv, or rename them "
@@ -92,7 +92,7 @@ def ingest_pairs(
     require(levels or not csv, f"{csv} lists no pairs.")
 
     for level in dict.fromkeys(levels):
-        lacking = [i.id for i in source.items if all(own.severity != level for own in counterparts.get(i.id, ()))]
+        lacking = [i.id for i in source.items if all(other.severity != level for other in counterparts.get(i.id, ()))]
         if lacking:
             log.warning(
                 "%d images are stored without a %s photograph:%s", len(lacking), level, bullets(sorted(lacking), 5)

@@ -40,7 +40,7 @@ def verify(
     if problems := sorted(problem for part in parts for problem in part.problems):
         raise DamagedShards(f"{shards} failed verification:{bullets(problems, 20)}")
     return Verified(
-        manifest.counts.samples, sum(own.redrawn for own in parts), sum(own.without_recipe for own in parts)
+        manifest.counts.samples, sum(part.redrawn for part in parts), sum(part.without_recipe for part in parts)
     )
 
 

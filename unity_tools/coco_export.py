@@ -43,7 +43,7 @@ class CocoMasks(Masks):
         header = self.item.header()
         labels = np.zeros((header.width, header.height), np.uint32).T
         # In an order of their own, so that overlaps come out the same however the file lists them.
-        for number, instance in enumerate(sorted(self.instances(Counter()), key=lambda own: own.rle.counts), 1):
+        for number, instance in enumerate(sorted(self.instances(Counter()), key=lambda found: found.rle.counts), 1):
             labels[instance.mask()] = number
         return labels
 
@@ -66,7 +66,7 @@ def read_export(name: str, annotations: Path) -> Capture:
     items.sort(key=lambda item: re.sub(r"\d+", lambda digits: digits[0].zfill(12), item.id))
     capture = Capture(name, annotations.parent)
     for number, item in enumerate(items):
-        categories = [item.category_names.get(key(own.category_id), "") for own in item.annotations]
+        categories = [item.category_names.get(key(entry.category_id), "") for entry in item.annotations]
         frame = Frame(
             capture=name,
             sequence=number,

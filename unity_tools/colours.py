@@ -82,6 +82,8 @@ def colour_masks(
 
 def label_names_in(definitions: list[Any]) -> dict[int, str]:
     """Label ids to names, from every labeler's config. The mask labeler's own wins."""
-    masks_last = sorted(definitions, key=lambda own: "instance" in f"{own.get('@type')}{own.get('name')}".lower())
+    masks_last = sorted(
+        definitions, key=lambda labeler: "instance" in f"{labeler.get('@type')}{labeler.get('name')}".lower()
+    )
     labels = [label for definition in masks_last for label in as_list(definition.get("spec"))]
     return {label["label_id"]: label["label_name"] for label in labels if "label_id" in label and "label_name" in label}

@@ -66,13 +66,13 @@ def ingest_unity(
                 not disputed, f"--order contradicts the frames' own lighting configs. Leave it out.{bullets(disputed)}"
             )
         else:
-            levels = {frame: own.level for frame, own in stated.items() if own.level}
+            levels = {frame: said.level for frame, said in stated.items() if said.level}
 
         pairs = _choose_pairs(pairing.viewpoints, levels, dropped)
         reader = PictureReader(flip)
         items = [
-            FrameItem.of(reference, reference.masks or own.masks, stated[reference], reader)
-            for own, reference, _ in pairs
+            FrameItem.of(reference, reference.masks or viewpoint.masks, stated[reference], reader)
+            for viewpoint, reference, _ in pairs
         ]
         counterparts = {
             reference.id: [Counterpart(levels[f], f.picture, stated[f].lighting) for f in variants if f.picture]
@@ -81,9 +81,9 @@ def ingest_unity(
         source = Source(
             dataset="unity", split=split or "train", items=items, categories=categories_of(items), dropped=dropped
         )
-        own_levels = [level for level in ordered if level not in (CLEAN, SKIP)]
+        named_levels = [level for level in ordered if level not in (CLEAN, SKIP)]
         settings = {"producer": "ingest-unity", "flip": flip}
-        return write_pairs(source, counterparts, writing, workers, settings=settings, levels=own_levels, read=reader)
+        return write_pairs(source, counterparts, writing, workers, settings=settings, levels=named_levels, read=reader)
 
 
 def open_capture(
@@ -162,11 +162,12 @@ def _no_pairs(pairing: Pairing) -> PlapError:
 
 def _no_levels(viewpoints: list[Viewpoint], levels: dict[Frame, str]) -> PlapError:
     groups = [
-        f"{len(own.frames)} frames: " + ", ".join(f"{f.id} ({levels.get(f, 'no level')})" for f in own.frames[:5])
-        for own in viewpoints
-        if len(own.frames) > 1
+        f"{len(viewpoint.frames)} frames: "
+        + ", ".join(f"{f.id} ({levels.get(f, 'no level')})" for f in viewpoint.frames[:5])
+        for viewpoint in viewpoints
+        if len(viewpoint.frames) > 1
     ]
-    metrics = sorted({name for own in viewpoints for frame in own.frames for name in frame.metrics})
+    metrics = sorted({name for viewpoint in viewpoints for frame in viewpoint.frames for name in frame.metrics})
     return PlapError(
         f"{len(groups)} viewpoints have several frames, but none is known to have both a reference and another "
         f"level:{bullets(groups, 5)}\nLevels are never guessed from brightness. State them in one of these ways:"

@@ -33,18 +33,20 @@ def read_legacy(name: str, root: Path) -> Capture:
 
     try:
         definitions = rows("annotation_definitions.json", "annotation_definitions")
-        metric_names = {own["id"]: own.get("name") for own in rows("metric_definitions.json", "metric_definitions")}
+        metric_names = {
+            metric["id"]: metric.get("name") for metric in rows("metric_definitions.json", "metric_definitions")
+        }
         metrics = defaultdict(list)
         for row in rows("metrics_*.json", "metrics"):
             row["name"] = metric_names.get(row.get("metric_definition")) or str(row.get("metric_definition"))
             metrics[row["sequence_id"], row["step"]].append(row)
-        mask_labelers = {own["id"] for own in definitions if own.get("name") == "instance segmentation"}
+        mask_labelers = {labeler["id"] for labeler in definitions if labeler.get("name") == "instance segmentation"}
         label_names = label_names_in(definitions)
         sequences: dict[str, int] = {}  # GUIDs, numbered in the files' order
         for row in rows("captures_*.json", "captures"):
             sequence = sequences.setdefault(row["sequence_id"], len(sequences))
-            own_metrics = _metrics(metrics[row["sequence_id"], row["step"]], row.get("id"))
-            capture.frames.append(_frame(capture, sequence, row, own_metrics, mask_labelers, label_names))
+            frame_metrics = _metrics(metrics[row["sequence_id"], row["step"]], row.get("id"))
+            capture.frames.append(_frame(capture, sequence, row, frame_metrics, mask_labelers, label_names))
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise PlapError(f"{tables} is not laid out as a Perception dataset ({error!r}).") from error
     return capture
@@ -72,15 +74,15 @@ def _frame(
 
     annotations = as_list(row.get("annotations"))
     masks = None
-    for own in annotations:
-        entries = as_list(own.get("values"))
+    for annotation in annotations:
+        entries = as_list(annotation.get("values"))
         # An interrupted run leaves no definitions; only this labeler gives instances a colour.
-        is_masks = own.get("annotation_definition") in mask_labelers or (
+        is_masks = annotation.get("annotation_definition") in mask_labelers or (
             entries and isinstance(entries[0], dict) and entries[0].keys() >= {"instance_id", "color"}
         )
-        if is_masks and own.get("filename"):
+        if is_masks and annotation.get("filename"):
             labelled = [*(other.get("values") for other in annotations), *metrics.values()]
-            masks = colour_masks(file(own), entries, labelled, label_names)
+            masks = colour_masks(file(annotation), entries, labelled, label_names)
     picture = file(row) if row.get("filename") else None
     size = None
     with suppress(BadInput):  # reported when the frame is used

@@ -114,7 +114,7 @@ def _light_metrics(frame: Frame) -> Config:
             continue
         for record in as_list(value):  # such as the Metadata labeler's SceneLight-NAME
             if isinstance(record, dict):
-                found |= {key: own for key, own in record.items() if _ABOUT_LIGHT.search(key)}
+                found |= {key: reading for key, reading in record.items() if _ABOUT_LIGHT.search(key)}
     return {"metrics": found} if found else {}
 
 
@@ -131,7 +131,7 @@ def _field_values(frames: list[Frame], option: str, name: str | None, *, whole_s
         said = defaultdict(set)
         for frame, value in values.items():
             said[frame.capture, frame.sequence].add(value)
-        values |= {frame: min(own) for frame in frames if len(own := said[frame.capture, frame.sequence]) == 1}
+        values |= {frame: min(options) for frame in frames if len(options := said[frame.capture, frame.sequence]) == 1}
     return values
 
 

@@ -45,7 +45,7 @@ def find_viewpoints(stated: dict[Frame, Stated], workers: Workers, progress: Pro
         partitions |= {rivals[number]: result for number, result in results}
         progress("Comparing masks", len(partitions), len(rivals))
 
-    pairing = Pairing(problems=[own for frame in rivals if isinstance(own := partitions[frame], BadInput)])
+    pairing = Pairing(problems=[result for frame in rivals if isinstance(result := partitions[frame], BadInput)])
     readable = [frame for frame in masked if not isinstance(partitions.get(frame), BadInput)]
     lenders = defaultdict(list)
     for frames in grouped(readable, lambda frame: (frame.camera, partitions.get(frame))):

@@ -53,9 +53,11 @@ def _frames(name: str, sequence: int, step: int, path: Path, data: Any, label_na
         }
         annotations = as_list(view.get("annotations"))
         # By type: a labeler's id is the user's text.
-        painted = [own for own in annotations if "InstanceSegmentation" in own.get("@type", "") and own.get("filename")]
-        fullest: Any = max(painted, key=lambda own: len(as_list(own.get("instances"))), default=None)
-        labelled = [*(own.get("values") for own in annotations), *metrics.values()]
+        painted = [
+            entry for entry in annotations if "InstanceSegmentation" in entry.get("@type", "") and entry.get("filename")
+        ]
+        fullest: Any = max(painted, key=lambda entry: len(as_list(entry.get("instances"))), default=None)
+        labelled = [*(entry.get("values") for entry in annotations), *metrics.values()]
         yield Frame(
             capture=name,
             sequence=sequence,

@@ -68,18 +68,18 @@ def _coco_ap(truths: list[tuple[Instance, ...]], detections: list[list[Detection
         annotations: list[Any] = [
             {
                 "image_id": image_id,
-                "category_id": ids[own.category],
-                "segmentation": own.rle.to_coco(),
-                "area": own.rle.area,
-                **({"score": own.score} if isinstance(own, Detection) else {"iscrowd": int(own.is_crowd)}),
+                "category_id": ids[entry.category],
+                "segmentation": entry.rle.to_coco(),
+                "area": entry.rle.area,
+                **({"score": entry.score} if isinstance(entry, Detection) else {"iscrowd": int(entry.is_crowd)}),
             }
             for image_id, picture in enumerate(pictures)
-            for own in picture
-            if own.category in ids
+            for entry in picture
+            if entry.category in ids
         ]
         document: Any = {
             "images": [
-                {"id": i, "height": own[0].rle.height, "width": own[0].rle.width} for i, own in enumerate(truths)
+                {"id": i, "height": truth[0].rle.height, "width": truth[0].rle.width} for i, truth in enumerate(truths)
             ],
             "categories": [{"id": number} for number in ids.values()],
             "annotations": [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)],

@@ -79,7 +79,7 @@ def evaluate(
 
     hardware = choose_hardware(device, precision, distributed=True)
     base = _shared_backbone(list(checkpoints.values()), backbone, image_size, hardware)
-    segmenters = {STOCK: Segmenter(base)} | {name: own.attach(base) for name, own in checkpoints.items()}
+    segmenters = {STOCK: Segmenter(base)} | {name: checkpoint.attach(base) for name, checkpoint in checkpoints.items()}
     caveats = list(_caveats(checkpoints, photographs_digest(index), protocol, base.image_size))
     if len(positions) < LEAST_IMAGES:
         caveats.append(f"Under {LEAST_IMAGES} images are too few for intervals.")

@@ -43,9 +43,11 @@ class ResultsFile:
         self.covers_variants = shards.manifest.layout == "coco"
         pictures = _shard_ids(shards) if self.covers_variants else _source_ids(shards)
         self.categories = {
-            own: category.name
+            category_id: category.name
             for category in shards.manifest.categories
-            for own in (category.source_ids if category.source_ids and not self.covers_variants else [str(category.id)])
+            for category_id in (
+                category.source_ids if category.source_ids and not self.covers_variants else [str(category.id)]
+            )
         }
         unknown = {key(entry.category_id) for entry in entries} - self.categories.keys()
         require(not unknown, f"{path} uses category ids that the shards do not have:{bullets(sorted(unknown))}")
@@ -100,19 +102,23 @@ def _pair_up(sample: Sample, detections: Sequence[Detection]) -> list[Detection 
     objects = sample.objects
     chosen: list[Detection | None] = [None] * len(objects)
     if detections:
-        masks = [[own.rle.to_coco() for own in side] for side in (detections, objects)]
+        masks = [[entry.rle.to_coco() for entry in side] for side in (detections, objects)]
         overlaps = np.array(coco_mask.iou(masks[0], masks[1], [0] * len(objects)))
-        overlaps *= [[found.category == own.category for own in objects] for found in detections]
+        overlaps *= [[found.category == truth.category for truth in objects] for found in detections]
         while overlaps.max() > 0:
-            found, own = np.unravel_index(overlaps.argmax(), overlaps.shape)
-            chosen[own] = detections[int(found)]
-            overlaps[found], overlaps[:, own] = 0, 0
+            found, truth = np.unravel_index(overlaps.argmax(), overlaps.shape)
+            chosen[truth] = detections[int(found)]
+            overlaps[found], overlaps[:, truth] = 0, 0
     return chosen
 
 
 def _shard_ids(shards: ShardSet) -> dict[str, PictureKey]:
     samples = [ids for shard in shards.manifest.shards for ids in CocoJsonShard(shards.folder, shard.path).image_ids()]
-    return {str(own): (position, place - 1) for position, ids in enumerate(samples) for place, own in enumerate(ids)}
+    return {
+        str(image_id): (position, place - 1)
+        for position, ids in enumerate(samples)
+        for place, image_id in enumerate(ids)
+    }
 
 
 def _source_ids(shards: ShardSet) -> dict[str, PictureKey]:

@@ -19,8 +19,8 @@ class Judge:
     def __init__(self, sample: Sample, framing: Framing, protocol: str, hardware: Hardware) -> None:
         self.framing, self.device = framing, hardware.device
         self.objects = sample.objects
-        self.own_size: Size = (sample.height, sample.width)
-        self.size = PAPER_SIZE if protocol == "paper" else self.own_size
+        self.picture_size: Size = (sample.height, sample.width)
+        self.size = PAPER_SIZE if protocol == "paper" else self.picture_size
         self.kept = ~self.placed([sample.ignore]) if sample.ignore else None
         # A card wants large batches; a processor wants them to stay in its caches.
         most_pixels = 2**27 if hardware.is_cuda else 2**22
@@ -42,13 +42,13 @@ class Judge:
         return _count(both) / _count(either).clamp(min=1)
 
     def encoded(self, logits: Tensor, found: Tensor) -> list[str]:
-        if self.size != self.own_size:
-            found = self.framing.restore(logits, self.own_size)[:, 0] > 0
+        if self.size != self.picture_size:
+            found = self.framing.restore(logits, self.picture_size)[:, 0] > 0
         return [Rle.from_mask(columns.T).counts for columns in found.mT.contiguous().cpu().numpy()]
 
     def placed(self, masks: list[Rle]) -> Tensor:
         columns = moved(torch.from_numpy(np.stack([rle.decode().T for rle in masks])), self.device)
-        if self.size != self.own_size:
+        if self.size != self.picture_size:
             columns = F.interpolate(columns[None].byte(), self.size, mode="nearest-exact")[0].bool()
         return columns.mT.contiguous()
 

@@ -116,12 +116,12 @@ def score_models(
     progress: Progress = silent,
 ) -> pa.Table:
     """Score the samples at `positions`. Under torchrun each process takes a share and all get the whole."""
-    own = positions[hardware.rank :: hardware.world_size]
+    share = positions[hardware.rank :: hardware.world_size]
     batches = []
-    progress("Scoring", 0, len(own))
-    for done, scene in enumerate(prefetch(scoring, own, hardware, workers), 1):
+    progress("Scoring", 0, len(share))
+    for done, scene in enumerate(prefetch(scoring, share, hardware, workers), 1):
         batches.append(_score_scene(models, scene, scoring, hardware))
-        progress("Scoring", done, len(own))
+        progress("Scoring", done, len(share))
     table = pa.concat_tables(hardware.gather(pa.Table.from_batches(batches, SCHEMA).combine_chunks()))
     return table.sort_by("sample")
 
@@ -129,7 +129,7 @@ def score_models(
 def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware) -> pa.RecordBatch:
     sample, objects = scene.sample, scene.sample.objects
     judge = Judge(sample, scoring.framing, scoring.protocol, hardware)
-    prompts = {kind: own.to(hardware.device) for kind, own in scene.prompts.items()}
+    prompts = {kind: asked.to(hardware.device) for kind, asked in scene.prompts.items()}
     labels: list[dict[str, Any]] = []
     results = []
     masks: list[str | None] = []

@@ -41,7 +41,9 @@ class Result:
         if (value := getattr(self, figure)) is None:
             return ""
         sign = "+" if figure == "gain" else ""
-        middle, *bounds = (f"{100 * own:{sign}z.1f}" for own in (value, *(getattr(self, f"{figure}_interval") or ())))
+        middle, *bounds = (
+            f"{100 * number:{sign}z.1f}" for number in (value, *(getattr(self, f"{figure}_interval") or ()))
+        )
         return f"{middle} [{', '.join(bounds)}]" if bounds else middle
 
 
@@ -95,10 +97,14 @@ def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseli
     results = []
     for key in sorted(totals, key=lambda k: (prompts.index(k[0]), conditions.index(k[1]), models.index(k[2]))):
         prompt, condition, model = key
-        own, stock, clean = (totals[key], totals.get((prompt, condition, baseline)), totals.get((prompt, CLEAN, model)))
-        means = bootstrap.means(own)
-        gain, gain_interval = _estimate(None if stock is None or stock is own else difference(own, stock, own))
-        drop, drop_interval = _estimate(None if clean is None or clean is own else difference(clean, own, own))
+        scored, stock, clean = (
+            totals[key],
+            totals.get((prompt, condition, baseline)),
+            totals.get((prompt, CLEAN, model)),
+        )
+        means = bootstrap.means(scored)
+        gain, gain_interval = _estimate(None if stock is None or stock is scored else difference(scored, stock, scored))
+        drop, drop_interval = _estimate(None if clean is None or clean is scored else difference(clean, scored, scored))
         results.append(
             Result(
                 model=model,
@@ -110,8 +116,8 @@ def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseli
                 gain_interval=gain_interval,
                 drop=drop,
                 drop_interval=drop_interval,
-                images=int(np.count_nonzero(own[1])),
-                instances=int(own[1].sum()),
+                images=int(np.count_nonzero(scored[1])),
+                instances=int(scored[1].sum()),
             )
         )
     return results

@@ -21,6 +21,6 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     out = v.new_empty(*q.shape[:3], v.shape[3])
     q, k, v, flat = (part.flatten(0, 1) for part in (q, k, v, out))
     for head, row in product(range(0, len(q), heads), range(0, queries, rows)):
-        own = slice(head, head + heads)
-        flat[own, row : row + rows] = (q[own, row : row + rows] @ k[own].mT).softmax(-1) @ v[own]
+        group = slice(head, head + heads)
+        flat[group, row : row + rows] = (q[group, row : row + rows] @ k[group].mT).softmax(-1) @ v[group]
     return out

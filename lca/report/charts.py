@@ -50,15 +50,17 @@ def _chart(draw: Callable[..., None]) -> Callable[..., str]:
 def distribution(figure: Figure, both: pa.Table, model: str, number: int) -> None:
     """The paper's Fig. 4."""
     histogram, scatter = figure.subplots(1, 2, width_ratios=(3, 2))
-    stock, own = both["stock_iou"].to_numpy(), both["iou"].to_numpy()
-    for ious, name, shade in ((stock, STOCK, colour(0)), (own, model, colour(number))):
+    stock, tuned = both["stock_iou"].to_numpy(), both["iou"].to_numpy()
+    for ious, name, shade in ((stock, STOCK, colour(0)), (tuned, model, colour(number))):
         histogram.hist(ious, np.linspace(0, 1, 26), color=shade, alpha=0.55, label=f" {name}: mean {ious.mean():.3f}")
     histogram.set(xlabel="IoU of an object", ylabel="objects")
     histogram.legend(loc="upper left")
     scatter.plot([0, 1], [0, 1], color="black", linewidth=0.8)
-    scatter.scatter(stock, own, 7, colour(number), alpha=min(0.7, max(0.08, 400 / len(own))), linewidths=0)
+    scatter.scatter(stock, tuned, 7, colour(number), alpha=min(0.7, max(0.08, 400 / len(tuned))), linewidths=0)
     scatter.set(xlabel="IoU of stock", ylabel=f"IoU of {model}", xlim=(0, 1), ylim=(0, 1), aspect=1)
-    scatter.set_title(f"better on {(own > stock).sum():,} of {len(own):,} ({(own > stock).mean():.0%})", fontsize=10)
+    scatter.set_title(
+        f"better on {(tuned > stock).sum():,} of {len(tuned):,} ({(tuned > stock).mean():.0%})", fontsize=10
+    )
 
 
 @_chart

@@ -40,8 +40,8 @@ def tone(result: Result) -> str:
 
 def verdict(evaluation: Evaluation, model: str) -> Verdict:
     prompt = evaluation.distinct("prompt")[0]
-    own = [row for row in evaluation.results if row.model == model]
-    leading = [row for row in own if row.prompt == prompt]
+    results = [row for row in evaluation.results if row.model == model]
+    leading = [row for row in results if row.prompt == prompt]
     clauses = []
     for name, words in (("better", "better than"), ("worse", "worse than"), ("level", "not measurably different from")):
         if rows := [row for row in leading if tone(row) == name]:
@@ -61,7 +61,7 @@ def verdict(evaluation: Evaluation, model: str) -> Verdict:
         tones.pop() if len(tones) == 1 else "level",
         "is " + "; ".join(clauses) + ".",
         [(evaluation.result(STOCK, row.condition, prompt), row) for row in leading],
-        [row for row in own if row.prompt != prompt and tone(row) == "worse"],
+        [row for row in results if row.prompt != prompt and tone(row) == "worse"],
     )
 
 
@@ -79,7 +79,7 @@ def breakdowns(scores: pa.Table, models: list[str]) -> dict[str, list[Slice]]:
     tables = {
         "operation": _slices(each.filter(pc.field("name") != ""), models),
         "object size": sorted(
-            _slices(scores.append_column("name", sizes), models), key=lambda own: _SIZES.index(own.name)
+            _slices(scores.append_column("name", sizes), models), key=lambda part: _SIZES.index(part.name)
         ),
         "category": _slices(scores.append_column("name", scores["category"]), models),
     }
@@ -94,7 +94,7 @@ def _slices(scores: pa.Table, models: list[str]) -> list[Slice]:
         for row in rows
         if row["model"] == STOCK
     ]
-    return sorted(slices, key=lambda own: (-own.count, own.name))
+    return sorted(slices, key=lambda part: (-part.count, part.name))
 
 
 def paired(scores: pa.Table, model: str) -> pa.Table:
@@ -110,9 +110,9 @@ def paired(scores: pa.Table, model: str) -> pa.Table:
 
 def drops(scores: pa.Table, model: str, condition: str) -> np.ndarray:
     """Each image's clean mIoU less its mIoU under the condition, in points."""
-    own = scores.filter(pc.field("model") == model)
+    rows = scores.filter(pc.field("model") == model)
     clean, varied = (
-        own.filter(pc.field("condition") == name)
+        rows.filter(pc.field("condition") == name)
         .group_by("sample")
         .aggregate([("iou", "mean")])
         .rename_columns(["sample", column])

@@ -62,7 +62,7 @@ def example(row: dict[str, Any], scoring: Scoring) -> Strip:
     crop = Image.fromarray(_pixels(sample, row["variant"])[window])
     scale = _PANEL / max(crop.size)
     pixels = np.array(crop.resize((max(1, round(crop.width * scale)), max(1, round(crop.height * scale)))))
-    truth, stock, own = (resample(rle.decode()[window], pixels) for rle in rles)
+    truth, stock, tuned = (resample(rle.decode()[window], pixels) for rle in rles)
 
     def painted(*layers: tuple[Mask, tuple[int, int, int]]) -> str:
         out = pixels.copy()
@@ -76,8 +76,8 @@ def example(row: dict[str, Any], scoring: Scoring) -> Strip:
         [
             ("label", painted()),
             (f"stock: IoU {row['stock_iou']:.2f}", painted((stock, _MASK))),
-            (f"{row['model']}: IoU {row['iou']:.2f}", painted((own, _MASK))),
-            ("difference", painted((stock & ~own, _REMOVED), (own & ~stock, _ADDED))),
+            (f"{row['model']}: IoU {row['iou']:.2f}", painted((tuned, _MASK))),
+            ("difference", painted((stock & ~tuned, _REMOVED), (tuned & ~stock, _ADDED))),
         ],
     )
 
@@ -106,8 +106,8 @@ def attention(
         marked[outline(resample(sample.objects[row["instance"]].mask(), small), 2)] = _TRUTH
         canvas = scoring.framing.place(pixels)[None].to(hardware.device)
         stock_map, _ = _look(stock, canvas, sample, row["instance"], scoring, hardware)
-        own_map, gates = _look(model, canvas, sample, row["instance"], scoring, hardware)
-        maps = {"Grad-CAM, stock": stock_map, f"Grad-CAM, {row['model']}": own_map}
+        tuned_map, gates = _look(model, canvas, sample, row["instance"], scoring, hardware)
+        maps = {"Grad-CAM, stock": stock_map, f"Grad-CAM, {row['model']}": tuned_map}
         if gates:
             channels[condition] = gates.pop("channel").flatten().cpu().numpy()
             maps |= {f"{name} gate ({gate.min():.2f} to {gate.max():.2f})": gate for name, gate in gates.items()}

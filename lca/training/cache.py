@@ -63,8 +63,8 @@ class ConstantCache:
 def _host_memory() -> int:
     """The machine's, or less where a container or SLURM limits this process's control group."""
     limits = [psutil.virtual_memory().total]
-    own = Path("/proc/self/cgroup")
-    group = Path(own.read_text().rpartition(":")[2].strip().lstrip("/") if own.exists() else "")
+    membership = Path("/proc/self/cgroup")
+    group = Path(membership.read_text().rpartition(":")[2].strip().lstrip("/") if membership.exists() else "")
     for level in (group, *group.parents):
         if (file := Path("/sys/fs/cgroup", level, "memory.max")).exists() and (
             text := file.read_text().strip()

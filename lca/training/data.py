@@ -40,7 +40,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
     if (
         settings.distils
         and len(generated) == len(sets)
-        and not any({"dusk", "night"} & {*own.severities} for own in generated)
+        and not any({"dusk", "night"} & {*manifest.severities} for manifest in generated)
     ):
         log.warning("These shards have no dark variants to learn from. Generate them with --severity dusk,night.")
     if validation is not None:

@@ -93,7 +93,7 @@ def _resized(logits: Tensor, like: Tensor) -> Tensor:
 def distillation_loss(student: Features, teacher: Features) -> Tensor:
     """2 x B: both streams' squared distance from the stock features of the clean picture, over their variance."""
     errors = [
-        (own.float().unflatten(0, (2, -1)) - target.float()).square().mean((2, 3, 4)) / target.float().var((1, 2, 3))
-        for own, target in zip(student, teacher, strict=True)
+        (maps.float().unflatten(0, (2, -1)) - target.float()).square().mean((2, 3, 4)) / target.float().var((1, 2, 3))
+        for maps, target in zip(student, teacher, strict=True)
     ]
     return torch.stack(errors).mean(0)

@@ -131,13 +131,13 @@ class Trainer:
 
     def _objective(self, first_step: int, cache_gb: float | None, compile: bool | None) -> nn.Module:
         hardware, model = self.hardware, self.model
-        own_pairs = self.batch_size / hardware.world_size
+        local_pairs = self.batch_size / hardware.world_size
         area = (self.backbone.canvas / 1024) ** 2
-        model.recompute = own_pairs * area * len(model.adapters) > _RECOMPUTE_ABOVE
+        model.recompute = local_pairs * area * len(model.adapters) > _RECOMPUTE_ABOVE
         revisits = (self.steps - first_step) * self.batch_size > len(self.data.rows)
         cache = ConstantCache(self.backbone, hardware, cache_gb if revisits else 0)
         objective = Objective(model, self.settings, hardware, cache)
-        if hardware.is_cuda and self.steps * own_pairs * area >= _WORTH_COMPILING if compile is None else compile:
+        if hardware.is_cuda and self.steps * local_pairs * area >= _WORTH_COMPILING if compile is None else compile:
             objective.compile_parts()
         return nn.parallel.DistributedDataParallel(objective) if hardware.world_size > 1 else objective
 

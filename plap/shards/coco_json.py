@@ -89,8 +89,8 @@ class CocoJsonShard:
         names = {category["id"]: category["name"] for category in document["categories"]}
         self._instances = defaultdict(list)
         for annotation in document["annotations"]:
-            own = {"category": names[annotation["category_id"]], "is_crowd": bool(annotation["iscrowd"])}
-            self._instances[annotation["image_id"]].append(annotation | own)
+            as_stored = {"category": names[annotation["category_id"]], "is_crowd": bool(annotation["iscrowd"])}
+            self._instances[annotation["image_id"]].append(annotation | as_stored)
         by_sample = defaultdict(list)
         for image in document["images"]:
             by_sample[image["clean_image_id"]].append(image)
@@ -119,10 +119,10 @@ class CocoJsonShard:
 
     def image_ids(self) -> list[list[int]]:
         """For each sample, the COCO ids of its clean picture and then its variants."""
-        return [[image["id"] for image in own] for own in self._images]
+        return [[image["id"] for image in pictures] for pictures in self._images]
 
     def picture_hashes(self) -> dict[str, str]:
-        images = [image for own in self._images for image in own]
+        images = [image for pictures in self._images for image in pictures]
         return {check_inside(image["file_name"], self._folder): image["sha256"] for image in images}
 
     def _picture(self, image: Row) -> Row:

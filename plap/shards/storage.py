@@ -46,9 +46,9 @@ class Folder:
             entries = self.fs.ls(self.path(subfolder), detail=True)
         except FileNotFoundError:
             return {}
-        own = self.path(subfolder).rstrip("/")
+        itself = self.path(subfolder).rstrip("/")
         paths = {entry["name"].rstrip("/"): entry["size"] for entry in entries}
-        return {path.rpartition("/")[2]: size for path, size in paths.items() if path != own}
+        return {path.rpartition("/")[2]: size for path, size in paths.items() if path != itself}
 
     def open(self, name: str) -> BinaryIO:
         if self.is_local:

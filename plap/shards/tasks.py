@@ -85,7 +85,7 @@ def _bunches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     bunch: list[Sample] = []
     for sample in samples:
         bunch.append(sample)
-        if sum(own.width * own.height * (1 + len(own.variants)) for own in bunch) >= _BUNCH_PIXELS:
+        if sum(held.width * held.height * (1 + len(held.variants)) for held in bunch) >= _BUNCH_PIXELS:
             yield bunch
             bunch = []
     yield bunch

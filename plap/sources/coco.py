@@ -117,7 +117,7 @@ def open_coco(
     keep_crowds = crowds == "keep" or (crowds == "auto" and not coco.from_cvat)
     if crowds == "auto" and not keep_crowds and any(annotation.iscrowd for annotation in coco.annotations):
         log.info("CVAT marks brush masks as crowds; reading them as ordinary instances.")
-    if crowds == "auto" and keep_crowds and coco.annotations and all(own.iscrowd for own in coco.annotations):
+    if crowds == "auto" and keep_crowds and coco.annotations and all(entry.iscrowd for entry in coco.annotations):
         log.warning(
             "Every annotation is a crowd, so none will be trained on. If they are not, pass --crowds instances."
         )

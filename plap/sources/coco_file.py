@@ -73,10 +73,10 @@ class CocoFile(msgspec.Struct):
         ids = defaultdict(list)
         for category in self.categories:
             ids[str(category.name)].append(key(category.id))
-        keep = all(len(own) == 1 and own[0].isdecimal() and own[0][0] != "0" for own in ids.values())
+        keep = all(len(given) == 1 and given[0].isdecimal() and given[0][0] != "0" for given in ids.values())
         return [
-            Category(int(own[0]) if keep else number, name, tuple(own))
-            for number, (name, own) in enumerate(ids.items(), 1)
+            Category(int(given[0]) if keep else number, name, tuple(given))
+            for number, (name, given) in enumerate(ids.items(), 1)
         ]
 
 

@@ -84,7 +84,7 @@ def _real_folder(written: str, names: list[str], bases: list[Path], listing: Cal
                 counts.setdefault(folder.resolve(), (folder, count))
         if counts:
             (likeliest, count), *others = counts.values()
-            rivals = [folder for folder, own in others if own >= count]
+            rivals = [folder for folder, found in others if found >= count]
             require(
                 not rivals, f"Several folders hold these images. Choose with --images:{bullets([likeliest, *rivals])}"
             )
@@ -111,8 +111,8 @@ class _Listing:
         if name in self.names:
             return name
         if not self.spellings:
-            for own in self.names:
-                self.spellings[tidy_name(own).casefold()].append(own)
+            for present in self.names:
+                self.spellings[tidy_name(present).casefold()].append(present)
         for spelling in (name, unquote(name)):
             if len(found := self.spellings.get(tidy_name(spelling).casefold(), [])) == 1:
                 return found[0]
