@@ -15,6 +15,7 @@ from lca.modeling.backbone import Backbone, Base
 from lca.modeling.loading import load_backbone
 from lca.modeling.segmenter import Additions, Segmenter
 from plap.errors import PlapError, require
+from plap.paths import user_path
 from plap.text_files import read_json
 
 log = logging.getLogger("lca")
@@ -92,7 +93,7 @@ class Checkpoint:
 
 def read_checkpoint(run: str | Path) -> Checkpoint:
     """A run folder's best checkpoint, or a checkpoint file."""
-    path = Path(run).expanduser()
+    path = user_path(run)
     require(path.exists(), f"{path} does not exist. Name a folder that `lca train` wrote, or a checkpoint in it.")
     if path.is_dir():
         found = [path / name for name in (BEST, LAST) if (path / name).is_file()]

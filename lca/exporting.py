@@ -13,6 +13,7 @@ from lca.modeling.segmenter import Segmenter
 from lca.predictor import load_segmenter
 from lca.settings import FULL_SIZE
 from plap.errors import bullets, require, require_choice
+from plap.paths import user_path
 
 log = logging.getLogger("lca")
 
@@ -25,7 +26,7 @@ def export(
 ) -> list[Path]:
     """Write the files into the folder `out` and return their paths. Nothing is left if a check fails."""
     require_choice("--format", format, _FILES)
-    folder = Path(out).expanduser()
+    folder = user_path(out)
     present = [folder / name for name in _FILES[format] if (folder / name).exists()]
     require(overwrite or not present, f"These exist already. Pass --overwrite to replace them:{bullets(present)}")
     model, framing = load_segmenter(run, backbone, None, choose_hardware("cpu", "float32"))

@@ -21,6 +21,7 @@ from plap.codecs import Pixels
 from plap.errors import BadInput, require
 from plap.images import Photo, read_photo
 from plap.masks import Rle
+from plap.paths import user_path
 from plap.progress import Progress, silent
 from plap.records import number_categories
 from plap.shards.tasks import check_items, unusable
@@ -66,8 +67,8 @@ def predict(
     """The arguments are the options of `lca predict`; `loading` are those of `lca.load`."""
     _check_prompts(box, point, boxes)
     source = _open(images, boxes, annotations, exif_masks, category)
-    folder = Path(out).expanduser()
-    label_files = [Path(path).expanduser() for path in (boxes, annotations) if path]
+    folder = user_path(out)
+    label_files = [user_path(path) for path in (boxes, annotations) if path]
     check_folder(folder, [*label_files, *(item.files[0] for item in source.items)], overwrite)
     check_items(source.items, skip_bad, progress)
     predictor = load(model, **loading)
@@ -112,7 +113,7 @@ def _check_prompts(box: Numbers, point: Numbers, boxes: object) -> None:
 
 
 def _open(images: Any, boxes: Any, annotations: Any, exif_masks: ExifMasks | None, category: str) -> Source:
-    images, boxes, annotations = (path and Path(path).expanduser().absolute() for path in (images, boxes, annotations))
+    images, boxes, annotations = (path and user_path(path).absolute() for path in (images, boxes, annotations))
     require(images or boxes, "Name an image, a folder of images, or a COCO file with --boxes.")
     require(not images or images.exists(), f"{images} does not exist.")
     if boxes:

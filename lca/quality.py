@@ -18,6 +18,7 @@ from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics
 
 from plap.codecs import Pixels
 from plap.errors import PlapError, require
+from plap.paths import user_path
 from plap.progress import Progress, silent
 from plap.saving import check_destination, save_file
 from plap.shards.reader import open_shards
@@ -88,7 +89,7 @@ def _grey(pixels: Pixels) -> Pixels:
 def _inception(weights: str | Path | None) -> nn.Module:
     try:
         return FeatureExtractorInceptionV3(
-            "inception", ["2048"], feature_extractor_weights_path=weights and str(weights)
+            "inception", ["2048"], feature_extractor_weights_path=weights and str(user_path(weights))
         )
     except (OSError, RuntimeError, pickle.UnpicklingError) as error:
         raise PlapError(

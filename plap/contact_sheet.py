@@ -14,6 +14,7 @@ from plap.errors import BadInput, bullets, require
 from plap.images import open_image
 from plap.lighting.operations import PARAMETERS
 from plap.overlay import overlay, shrink
+from plap.paths import user_path
 from plap.records import Sample, Variant
 from plap.saving import save_file
 from plap.shards.reader import open_shards
@@ -26,12 +27,12 @@ _INK, _PAPER = (25, 25, 25), (250, 250, 250)
 
 def preview(shards: str | Path, *, out: str | Path = "preview.png", count: int = 6, ids: Sequence[str] = ()) -> Path:
     """Draw `count` images spread over the set, or those named in `ids`, into a PNG or JPEG file."""
-    shard_set = open_shards(shards)
-    image_format = Image.registered_extensions().get(Path(out).suffix.lower())
-    require(image_format in ("PNG", "JPEG"), f"Name the sheet .png or .jpg, not {Path(out).name}.")
+    shard_set, out = open_shards(shards), user_path(out)
+    image_format = Image.registered_extensions().get(out.suffix.lower())
+    require(image_format in ("PNG", "JPEG"), f"Name the sheet .png or .jpg, not {out.name}.")
     require(1 <= (len(ids) or count) <= MOST_ROWS, f"A sheet holds 1 to {MOST_ROWS} images.")
     require(
-        not Path(out).is_file() or _is_sheet(Path(out)),
+        not out.is_file() or _is_sheet(out),
         f"{out} exists and is not an earlier preview. Choose another --out.",
     )
     positions = sorted({row * len(shard_set) // count for row in range(count)})

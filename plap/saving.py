@@ -3,19 +3,20 @@
 from pathlib import Path
 
 from plap.errors import PlapError, require
+from plap.paths import user_path
 
 
 def check_destination(path: str | Path | None) -> None:
     """Call it before a long job, so that a mistyped path cannot lose the result."""
     if path is not None:
-        path = Path(path).expanduser()
+        path = user_path(path)
         require(not path.is_dir(), f"{path} is a folder. Name a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def save_file(path: str | Path, data: bytes) -> Path:
     """Replace the file only once the new one is complete."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     check_destination(path)
     draft = path.with_name(f".{path.name}.part")
     try:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from plap.errors import PlapError, bullets, require
+from plap.paths import user_path
 from plap.sources.base import tidy_name
 from unity_tools.coco_export import find_export, read_export
 from unity_tools.frames import Capture
@@ -12,7 +13,7 @@ from unity_tools.solo import is_solo, read_solo
 
 
 def read_captures(locations: Sequence[str | Path]) -> list[Capture]:
-    paths = [Path(location).expanduser().resolve() for location in locations]
+    paths = [user_path(location).resolve() for location in locations]
     require(paths and len(set(paths)) == len(paths), "Name each capture once.")
     # Perception calls every first run `solo`, so take as much of the paths as tells them apart.
     depth = next(n for n in range(1, 1000) if len({path.parts[-n:] for path in paths}) == len(paths))

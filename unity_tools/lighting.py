@@ -9,6 +9,7 @@ from typing import Any
 
 from plap.errors import PlapError, bullets, require
 from plap.lighting.levels import level_name
+from plap.paths import user_path
 from plap.text_files import read_json
 from unity_tools.frames import Capture, Frame, as_list
 
@@ -42,7 +43,7 @@ def read_statements(
     levels = _field_values(frames, "--level-field", level_field, whole_sequence=False)
     viewpoints = _field_values(frames, "--viewpoint-field", viewpoint_field, whole_sequence=True)
     scenes = _field_values(frames, "--scene-field", scene_field, whole_sequence=True)
-    given = _Sidecar(Path(sidecar)) if sidecar else None
+    given = _Sidecar(user_path(sidecar)) if sidecar else None
     statements = {}
     for capture in captures:
         found = _Sidecar(capture.root / SIDECAR) if (capture.root / SIDECAR).is_file() else None

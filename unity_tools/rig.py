@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from plap.errors import require
+from plap.paths import user_path
 from plap.saving import save_file
 from plap.seeding import Draws
 from unity_tools.lighting import SIDECAR
@@ -33,8 +34,8 @@ def write_rig(viewpoints: int = 16, *, seed: int = 0, out: str | Path = "unity-r
     configs = [_config(seed, viewpoint, level) for viewpoint in range(viewpoints) for level in LEVELS]
     document = {"format": "plap-unity-rig", "version": 1, "seed": seed, "configs": configs}
     files = {
-        Path(out, SIDECAR): json.dumps(document, indent=1).encode(),
-        Path(out, RANDOMIZER.name): RANDOMIZER.read_bytes(),
+        user_path(out) / SIDECAR: json.dumps(document, indent=1).encode(),
+        user_path(out) / RANDOMIZER.name: RANDOMIZER.read_bytes(),
     }
     for path, data in files.items():
         require(not path.exists() or path.read_bytes() == data, f"{path} exists and differs. Choose another --out.")

@@ -21,6 +21,7 @@ from lca.prompts import KINDS
 from lca.settings import DEFAULT_BACKBONE, FULL_SIZE, PROTOCOLS
 from plap.errors import require, require_choice
 from plap.lighting.levels import load_levels
+from plap.paths import user_path
 from plap.progress import Progress, silent
 from plap.records import CLEAN
 from plap.saving import check_destination, save_file
@@ -151,7 +152,7 @@ def name_paths(paths: Named, taken: set[str]) -> dict[str, str | Path]:
         return dict(paths)
     named: dict[str, str | Path] = {}
     for path in [paths] if isinstance(paths, str | Path) else dict.fromkeys(paths):
-        whole = Path(path).absolute()
+        whole = user_path(path).absolute()
         options = [whole.name if whole.is_dir() else whole.stem, f"{whole.parent.name}/{whole.name}", str(whole)]
         named[next((name for name in options if name not in taken and name not in named), str(whole))] = path
     return named

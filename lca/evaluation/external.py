@@ -19,6 +19,7 @@ from lca.evaluation.summary import STOCK
 from lca.hardware import Hardware
 from plap.errors import PlapError, bullets, require
 from plap.masks import Rle
+from plap.paths import user_path
 from plap.records import Sample
 from plap.shards.coco_json import CocoJsonShard
 from plap.shards.reader import ShardSet
@@ -38,7 +39,7 @@ class ResultsFile:
     """Its ids are those of COCO-JSON shards, whose every picture is an image, or else the source's own."""
 
     def __init__(self, path: str | Path, shards: ShardSet) -> None:
-        entries = read_json(Path(path), "a COCO results file: a list of masks with scores", list[_Entry])
+        entries = read_json(user_path(path), "a COCO results file: a list of masks with scores", list[_Entry])
         self.path, self.shards = path, shards
         self.covers_variants = shards.manifest.layout == "coco"
         pictures = _shard_ids(shards) if self.covers_variants else _source_ids(shards)

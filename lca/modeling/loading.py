@@ -10,6 +10,7 @@ from lca.modeling.backbone import Backbone
 from lca.modeling.sam import SamBackbone
 from lca.settings import check_image_size
 from plap.errors import PlapError, require
+from plap.paths import user_path
 from plap.text_files import read_json
 
 NAMES = {
@@ -21,7 +22,7 @@ NAMES = {
 def load_backbone(source: str | Path, image_size: int, hardware: Hardware) -> Backbone:
     """`source` is a short name, a Hugging Face repository, a weights file, or a folder like a repository."""
     check_image_size(image_size)
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.exists():
         name = path.resolve().name  # a checkpoint may be shared, so it never holds a user's path
     else:

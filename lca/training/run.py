@@ -15,6 +15,7 @@ from lca.training.data import select_rows
 from lca.training.run_folder import RunFolder
 from lca.training.trainer import Trainer
 from plap.errors import require
+from plap.paths import user_path
 from plap.progress import Progress, silent
 from plap.shards.reader import open_shards
 from plap.shards.storage import WORK
@@ -51,7 +52,7 @@ def train(
     hardware = choose_hardware(device, precision, distributed=True)
     run = RunFolder(out or f"runs/{chosen.method}")
     trainer = Trainer(chosen, data, validation, load_backbone(backbone, chosen.image_size, hardware), hardware, run)
-    local_weights = Path(backbone).expanduser()
+    local_weights = user_path(backbone)
     inputs = {
         "backbone": str(local_weights.absolute() if local_weights.exists() else backbone),
         "shards": list(map(str, locations)),

@@ -8,6 +8,7 @@ from lca.checkpoint import BEST, FORMAT, LAST, SETTINGS, VERSION, Description, e
 from lca.modeling.segmenter import Segmenter
 from lca.training.optimizer import Optimizer
 from plap.errors import bullets, require
+from plap.paths import user_path
 from plap.shards.journal import describe_changes
 from plap.shards.storage import WORK, Folder
 from plap.text_files import read_json
@@ -18,7 +19,7 @@ RESUME = "resume.safetensors"
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         require("://" not in str(path), f"A run folder must be on a local or mounted disk, not at {path}.")
-        self.path = Path(path).expanduser()
+        self.path = user_path(path)
         self.files = Folder(self.path)
         self.best_miou: float | None = None
 

@@ -10,6 +10,7 @@ import msgspec
 
 from plap.errors import PlapError, require
 from plap.lighting.operations import PARAMETERS
+from plap.paths import user_path
 from plap.records import CLEAN
 
 _NAME = r"[a-z][a-z0-9_-]{0,39}"
@@ -53,7 +54,7 @@ class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def load_levels(path: str | Path | None = None) -> Levels:
     """The levels in a TOML file, or the paper's."""
-    path = Path(path or PAPER_LEVELS)
+    path = user_path(path or PAPER_LEVELS)
     try:
         levels = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Levels)
         _check(levels)

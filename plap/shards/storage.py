@@ -12,6 +12,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from plap.errors import PlapError
+from plap.paths import user_path
 
 WORK = ".unfinished"
 """The writer's own subfolder, which it removes last."""
@@ -24,7 +25,7 @@ class Folder:
             if "://" in self.location:
                 self._fs, self.root = fsspec.url_to_fs(self.location, use_listings_cache=False)
             else:  # fsspec would read "::" in a plain path as a chain of URLs
-                self._fs, self.root = LocalFileSystem(), Path(location).expanduser().absolute().as_posix()
+                self._fs, self.root = LocalFileSystem(), user_path(location).absolute().as_posix()
         except (ImportError, ValueError) as error:
             raise PlapError(f'Cannot open {location}: {error}. For s3://, run: pip install ".[s3]"') from error
         self.is_local = isinstance(self._fs, LocalFileSystem)

@@ -104,4 +104,4 @@ def ids_for(names: list[str]) -> list[str]:
 
 def tidy_name(name: str) -> str:
     """One spelling for an accented name: macOS writes its letters decomposed, other systems composed."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))

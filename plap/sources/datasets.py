@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from plap.errors import PlapError, bullets, require, require_choice
+from plap.paths import user_path
 from plap.sources.base import Source
 from plap.sources.cityscapes import find_part, open_cityscapes
 from plap.sources.coco import Crowds, open_coco
@@ -55,18 +56,18 @@ def open_dataset(
     require_choice("--crowds", crowds, ("auto", "keep", "instances"))
     require_choice("--exif-masks", exif_masks or "upright", ("upright", "stored"))
     require(dataset == "coco" or not (annotations or images), "--annotations and --images go with --dataset coco.")
-    folder, image_folder = (Path(path).expanduser().absolute() if path else None for path in (root, images))
+    folder, image_folder = (user_path(path).absolute() if path else None for path in (root, images))
     if download:
         from plap.sources.download import download as fetch
 
-        folder = folder or Path(os.environ.get("PLAP_DATA") or "data").absolute() / dataset
+        folder = folder or user_path(os.environ.get("PLAP_DATA") or "data").absolute() / dataset
         fetch(dataset, split or "train", folder)
     if dataset == "demo":
         return open_demo(split, limit, seed)
     for path in (folder, image_folder):
         require(not path or path.is_dir(), f"{path} is not a folder.")
     if dataset == "coco":
-        file = Path(annotations).expanduser() if annotations else None
+        file = user_path(annotations) if annotations else None
         return open_coco(folder if folder or file else _search("coco"), split, file, image_folder, crowds, exif_masks)
     if dataset == "folder":
         if not folder:
@@ -80,7 +81,7 @@ def _search(dataset: str) -> Path:
     here = Path.cwd()
     homes = [here, here / "data", here / "datasets"]
     if shared := os.environ.get("PLAP_DATA"):
-        homes.append(Path(shared).expanduser().absolute())
+        homes.append(user_path(shared).absolute())
     places = [home / name for home in homes for name in ("", *_FOLDER_NAMES[dataset])]
     for place in places:
         if place.is_dir() and _RECOGNISERS[dataset](place):

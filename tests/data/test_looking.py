@@ -49,6 +49,17 @@ def test_preview_shows_masks_clean_and_each_level(cli, demo):
     assert "no image nothing" in cli("plap preview --id nothing", demo[0], status=1)
 
 
+def test_a_tilde_means_home_before_anything_is_checked_or_is_just_a_name(cli, demo, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    before = save_image("mine.png").read_bytes()
+    assert "not an earlier preview" in cli("plap preview --out=~/mine.png", demo[0], status=1)
+    assert (tmp_path / "mine.png").read_bytes() == before
+    cli("plap unity-rig --out=~/rig")
+    assert "exists and differs" in cli("plap unity-rig --seed 1 --out=~/rig", status=1)
+    cli("plap generate --dataset demo --limit 1 --out ~no-such-user")
+    assert (tmp_path / "~no-such-user/manifest.json").is_file()
+
+
 def test_quality_falls_with_the_level(cli):
     generated("demo", None, limit=3, severity="1,night")
     cli("plap quality out --no-fid --json quality.json")
