@@ -51,10 +51,8 @@ class PairedItem(Item):
         for counterpart in self.counterparts:
             other = read_header(counterpart.path)
             if (other.width, other.height) != (header.width, header.height):
-                raise BadInput(
-                    "pair of different sizes",
-                    f"{counterpart.path} is {other.width}×{other.height} and {self.files[0]} {header.width}×{header.height}",
-                )
+                first, second = (f"{size.width}×{size.height}" for size in (other, header))
+                raise BadInput("pair of different sizes", f"{counterpart.path} is {first} and {self.files[0]} {second}")
             # A camera that points down tags the same framing differently from shot to shot.
             undecided = other.orientation != header.orientation and other.stored_size == header.stored_size
             if undecided and not self.trust_rotation:

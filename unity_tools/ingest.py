@@ -17,7 +17,7 @@ from unity_tools.captures import read_captures
 from unity_tools.frames import Frame
 from unity_tools.items import FrameItem, PictureReader, categories_of
 from unity_tools.lighting import METRIC, read_statements
-from unity_tools.ordering import SKIP, levels_by_order, parse_order
+from unity_tools.ordering import SKIP, check_order, levels_by_order, parse_order
 from unity_tools.pairing import Pairing, Viewpoint, find_viewpoints, near_misses
 
 log = logging.getLogger("plap")
@@ -57,14 +57,7 @@ def ingest_unity(
             raise _no_pairs(pairing)
         if ordered:
             levels = levels_by_order(pairing.viewpoints, ordered, [capture.name for capture in read], order_over)
-            disputed = [
-                f"{frame.id} is {stated[frame].level}, not {level}"
-                for frame, level in levels.items()
-                if level != SKIP and stated[frame].level not in (None, level)
-            ]
-            require(
-                not disputed, f"--order contradicts the frames' own lighting configs. Leave it out.{bullets(disputed)}"
-            )
+            check_order(levels, stated)
         else:
             levels = {frame: said.level for frame, said in stated.items() if said.level}
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from plap.errors import require
+from plap.errors import bullets, require
 from plap.grouping import grouped
 from plap.lighting.levels import level_name
 from plap.records import CLEAN
 from unity_tools.frames import Frame
+from unity_tools.lighting import Stated
 from unity_tools.pairing import Viewpoint
 
 SKIP = "skip"
@@ -61,3 +62,12 @@ def levels_by_order(
         short = [run for run in runs if len(run) < len(order)]
         levels |= {frame: by_step[frame.step] for run in short for frame in run if frame.step in by_step}
     return levels
+
+
+def check_order(levels: dict[Frame, str], stated: dict[Frame, Stated]) -> None:
+    disputed = [
+        f"{frame.id} is {stated[frame].level}, not {level}"
+        for frame, level in levels.items()
+        if level != SKIP and stated[frame].level not in (None, level)
+    ]
+    require(not disputed, f"--order contradicts the frames' own lighting configs. Leave it out.{bullets(disputed)}")
