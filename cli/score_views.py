@@ -9,7 +9,7 @@ from .terminal import say, table
 if TYPE_CHECKING:
     from lca.evaluation.outcome import Evaluation
     from lca.evaluation.summary import Result
-    from lca.reproduction import Table
+    from lca.reproduction.tables import Table
 
 
 def evaluation(outcome: Evaluation) -> None:

@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import loky
+import psutil
 import torch
 import torch.distributed as dist
 
@@ -93,6 +95,15 @@ def choose_hardware(device: str | None = None, precision: str = "auto", *, distr
         dist.init_process_group("nccl" if place.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)  # its threads can otherwise deadlock the interpreter's exit
     return Hardware(place, dtype, dist.get_rank(), dist.get_world_size())
+
+
+def host_memory() -> int:
+    """The machine's bytes, or fewer where a container or SLURM limits this process's control group."""
+    membership = Path("/proc/self/cgroup")
+    group = Path(membership.read_text().rpartition(":")[2].strip().lstrip("/") if membership.exists() else "")
+    files = [Path("/sys/fs/cgroup", level, "memory.max") for level in (group, *group.parents)]
+    limits = [file.read_text().strip() for file in files if file.exists()]
+    return min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, limits))])
 
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:

@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Collection
-from pathlib import Path
 
-import psutil
 import torch
 from torch import Tensor
 
-from lca.hardware import Hardware, moved
+from lca.hardware import Hardware, host_memory, moved
 from lca.modeling.backbone import Activations, Backbone
 
 _CARD_RESERVE = 14 * 2**30  # left to training itself
@@ -25,7 +23,7 @@ class ConstantCache:
         self.backbone, self.device = backbone, hardware.device
         self.card_memory = torch.cuda.mem_get_info(self.device)[0] if hardware.is_cuda else 0
         spare = self.card_memory - _CARD_RESERVE
-        host = _host_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        host = host_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.budget = gigabytes * 1e9 if gigabytes is not None else spare if spare >= 2**33 else host
         self.home = self.device if self.budget <= spare else torch.device("cpu")
         # Kernels round differently at each batch size. A fixed one makes cached and fresh results equal.
@@ -58,16 +56,3 @@ class ConstantCache:
         if self.size + size <= self.budget:
             self._entries[key] = {position: tensor.to(self.home, copy=True) for position, tensor in entry.items()}
             self.size += size
-
-
-def _host_memory() -> int:
-    """The machine's, or less where a container or SLURM limits this process's control group."""
-    limits = [psutil.virtual_memory().total]
-    membership = Path("/proc/self/cgroup")
-    group = Path(membership.read_text().rpartition(":")[2].strip().lstrip("/") if membership.exists() else "")
-    for level in (group, *group.parents):
-        if (file := Path("/sys/fs/cgroup", level, "memory.max")).exists() and (
-            text := file.read_text().strip()
-        ).isdigit():
-            limits.append(int(text))
-    return min(limits)

@@ -1,11 +1,11 @@
 import pytest
 
 import lca
-from lca import paper_tables, reproduction
+from lca.reproduction import paper, run
 
 
 def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo, tiny_sam, monkeypatch):
-    monkeypatch.setattr(paper_tables, "COUNTED_BLOCKS", 3)  # all that the tiny model has
+    monkeypatch.setattr(paper, "COUNTED_BLOCKS", 3)  # all that the tiny model has
     options = {"backbone": tiny_sam, "steps": 1, "image_size": 144, "limit": 2}
     tables = lca.reproduce(*demo, **options)
     assert [table.title.partition(":")[0] for table in tables] == [f"Table {n}" for n in (2, 3, 4, 5, 9, 10)]
@@ -17,7 +17,7 @@ def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo,
     assert float(comparison["lca"][1]) == pytest.approx(sum(variants) / 2, abs=0.051)
     assert [row[0] for row in tables[1].rows if row[1] != "-"] == ["128", "144"]
 
-    monkeypatch.setattr(reproduction, "evaluate", None)
+    monkeypatch.setattr(run, "evaluate", None)
     output = cli(
         "lca reproduce --steps 1 --image-size 144 --limit 2 --shards",
         demo[0],
