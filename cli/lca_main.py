@@ -58,7 +58,7 @@ base_option = option("--backbone", metavar="NAME", help="The base weights.  [def
 @option("--blocks", type=int, help="Last blocks that get an adapter.  [default: 2; all for night]")
 @option("--instances", default=DEFAULTS.instances, help="The most objects of one image in a step.")
 @option("--curriculum", default=DEFAULTS.curriculum, help="Share of the run over which harder levels join.")
-@option("--adapter-lr", type=float, help="[default: 1e-4; 1e-3 for night]")
+@option("--adapter-lr", type=float, help="[default: 1e-4; 3e-4 for night]")
 @option("--gate-lr", default=DEFAULTS.gate_lr)
 @option("--decoder-lr", default=DEFAULTS.decoder_lr)
 @option("--clean-weight", default=DEFAULTS.clean_weight, help="The clean stream's share of the loss.")

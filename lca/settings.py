@@ -41,7 +41,7 @@ class TrainSettings:
 
     # The paper's numbers.
     adapter_lr: float | None = None
-    """By default the paper's 1e-4, or 1e-3 for `night`."""
+    """By default the paper's 1e-4, or 3e-4 for `night`."""
     gate_lr: float = 2e-3
     decoder_lr: float = 5e-5
     clean_weight: float = 0.5

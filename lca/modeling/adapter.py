@@ -36,6 +36,11 @@ class Adapter(nn.Module):
         self.pointwise = nn.Linear(width if version == "v3" else BOTTLENECK_RANK, width, bias=False)
         nn.init.zeros_(self.pointwise.weight)
 
+    def open_gates(self) -> None:
+        """Start G_ch and G_sp at one half. With random weights, SAM's largest activations can shut them for good."""
+        nn.init.zeros_(self.channel.mlp.get_parameter("2.weight"))
+        nn.init.zeros_(self.spatial.conv.weight)
+
     def forward(self, x: Tensor) -> Tensor:
         reduced = self.reduce(self._gated(x.permute(0, 3, 1, 2))).relu()
         return self.gamma.sigmoid() * self.pointwise(reduced.permute(0, 2, 3, 1))

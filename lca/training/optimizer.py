@@ -24,7 +24,7 @@ class Optimizer:
     def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, steps: int) -> None:
         self.steps = steps
         self.parameters = dict(model.named_parameters())
-        adapter_lr = settings.adapter_lr if settings.adapter_lr is not None else 1e-3 if settings.distils else 1e-4
+        adapter_lr = settings.adapter_lr if settings.adapter_lr is not None else 3e-4 if settings.distils else 1e-4
         groups: dict[str, dict[str, Any]] = {
             "adapter": {"peak_lr": adapter_lr, "weight_decay": 1e-2, "params": []},
             "gate": {"peak_lr": settings.gate_lr, "weight_decay": 0.0, "params": []},

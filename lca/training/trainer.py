@@ -14,6 +14,7 @@ from lca.checkpoint import Description
 from lca.evaluation.scoring import Scoring, score_models
 from lca.hardware import Hardware
 from lca.loader import prefetch
+from lca.modeling.adapter import Adapter
 from lca.modeling.backbone import Backbone
 from lca.modeling.segmenter import Additions, Segmenter
 from lca.settings import DEFAULT_EPOCHS, TrainSettings
@@ -68,6 +69,9 @@ class Trainer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(Draws("weights", settings.seed).bits())
             self.model = Segmenter(self.backbone, additions_for(settings, self.backbone, self.data.has_masks))
+        for adapter in self.model.modules() if settings.distils else ():
+            if isinstance(adapter, Adapter):
+                adapter.open_gates()
         self.optimizer = Optimizer(self.model, settings, self.hardware, self.steps)
 
     def identity(self) -> dict[str, Any]:

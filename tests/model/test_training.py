@@ -69,6 +69,15 @@ def test_every_trained_tensor_moves_and_frozen_ones_stay_put(request, demo, quic
     torch.testing.assert_close(made.backbone.state_dict(), frozen, atol=0, rtol=0)
 
 
+@pytest.mark.parametrize("method", ["night", "lca"])
+def test_only_night_starts_with_its_gates_half_open(demo, quick, trainers, method):
+    lca.train(demo[0], method=method, **quick)
+    ((made, before, _),) = trainers
+    made.model.load_state_dict(before)
+    adapter, spiky = made.model.adapters["2"], 50 * torch.randn(1, 64, 8, 8)
+    assert [bool((gate(spiky) == 0.5).all()) for gate in (adapter.channel, adapter.spatial)] == [method == "night"] * 2
+
+
 def test_the_three_groups_have_the_papers_rates(demo, quick, trainers):
     lca.train(demo[0], **quick)
     groups = trainers[0][0].optimizer.adamw.param_groups
@@ -116,7 +125,7 @@ def test_night_learns_from_photographs_without_masks(quick):
     generated("folder", "photos", severity="night")
     with pytest.raises(PlapError, match="--method night trains without masks"):
         lca.train("out", **quick)
-    run = lca.train("out", method="night", **quick | {"steps": 30})
+    run = lca.train("out", method="night", **quick | {"steps": 30, "adapter_lr": 1e-3})
     assert not any(name.startswith("decoder") for name in weights(run))
     losses = logged(run, "loss/distillation")
     assert losses[30] < 0.8 * losses[10]
