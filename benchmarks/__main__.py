@@ -7,7 +7,7 @@ from benchmarks.timing import Setup
 
 JOBS = {
     **dict.fromkeys(("startup", "relight", "generate", "other_sources", "read", "unity", "scale"), "data_jobs"),
-    **dict.fromkeys(("train", "evaluate", "predict"), "model_jobs"),
+    **dict.fromkeys(("train", "memory", "evaluate", "predict"), "model_jobs"),
 }
 
 

@@ -35,6 +35,23 @@ def repeated_coco(setup: Setup, count: int, most_annotations: int | None = None)
     return root
 
 
+def crowded_coco(setup: Setup, count: int, instances: int) -> Path:
+    """Photographs labelled with rows of squares."""
+    root = setup.scratch / "crowded"
+    root.mkdir()
+    images, annotations = [], []
+    for number, path in enumerate(photographs(setup)[:count], 1):
+        Image.open(path).resize((640, 480)).save(root / path.name)
+        images.append({"id": number, "file_name": path.name})
+        for row, column in (divmod(place, 16) for place in range(instances)):
+            x, y = 40 * column, 40 * row
+            square = [x, y, x + 30, y, x + 30, y + 30, x, y + 30]
+            annotations.append({"image_id": number, "category_id": 1, "segmentation": [square]})
+    document = {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "square"}]}
+    (root / "instances_val.json").write_text(json.dumps(document))
+    return root
+
+
 def resized_photographs(setup: Setup, size: tuple[int, int], count: int, suffix: str) -> Path:
     root = setup.scratch / f"photos-{size[0]}-{suffix}"
     root.mkdir()

@@ -11,7 +11,7 @@ from PIL import Image
 import lca
 import plap
 from benchmarks import inputs, plain_sam
-from benchmarks.timing import Row, Setup, best_of, seconds
+from benchmarks.timing import BIN, Row, Setup, best_of, peak_memory, seconds
 from lca.hardware import choose_hardware
 from lca.modeling.loading import load_backbone
 from lca.modeling.sam_weights import read_sam
@@ -67,11 +67,23 @@ def train(setup: Setup) -> Iterator[Row]:
     ):
         ours = _seconds_a_step(setup, shards, cache_gb=cache_gb, **settings)
         yield Row(f"`lca train`, {label}", ours / setup.pairs, peer, plain / setup.pairs, "s a pair", target)
-    for method, target in (("lca+decoder", "8 GiB"), ("night", "12 GiB")) if ON_CARD else ():
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-        _seconds_a_step(setup, shards, method=method, cache_gb=0)  # a small card caches in host memory
-        yield Row(f"`lca train --method {method}`", torch.cuda.max_memory_allocated() / 2**30, "", None, "GiB", target)
+
+
+def memory(setup: Setup) -> Iterator[Row]:
+    """Default settings but for the cache, which a small card keeps in the host's memory."""
+    shards, run = setup.scratch / "crowded-shards", setup.scratch / "run"
+    plap.generate("coco", root=inputs.crowded_coco(setup, 8, 100), severity="night", out=shards)
+    for method, target in (("lca+decoder", "8 GiB"), ("night", "12 GiB")):
+        shutil.rmtree(run, ignore_errors=True)
+        if ON_CARD:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            lca.train(shards, out=run, method=method, cache_gb=0, steps=6)
+            place, peak = "the card", torch.cuda.max_memory_reserved() / 2**30
+        else:
+            options = "--shards", shards, "--out", run, "--method", method, "--cache-gb", 0, "--steps", 1
+            place, peak = "the process", peak_memory(BIN / "lca", "train", *options)[1]
+        yield Row(f"`lca train --method {method}`, 100 instances an image: {place}", peak, "", None, "GiB", target)
 
 
 def evaluate(setup: Setup) -> Iterator[Row]:
