@@ -24,8 +24,8 @@ from plap.masks import Rle
 from plap.paths import user_path
 from plap.progress import Progress, silent
 from plap.records import number_categories
-from plap.shards.tasks import check_items, unusable
 from plap.sources.base import Dropped, Item, Source
+from plap.sources.checking import check_items, unusable
 from plap.sources.coco import CocoItem
 from plap.sources.folder import list_images
 from plap.sources.orientation import ExifMasks

@@ -11,8 +11,8 @@ from plap.errors import BadInput, PlapError, bullets, require, require_choice
 from plap.output import Output, OutputOptions
 from plap.records import CLEAN
 from plap.shards.reader import ShardSet
-from plap.shards.tasks import unusable
 from plap.sources.base import Dropped, Source
+from plap.sources.checking import unusable
 from unity_tools.captures import read_captures
 from unity_tools.frames import Frame
 from unity_tools.items import FrameItem, PictureReader, categories_of

@@ -1,15 +1,15 @@
 """What a worker does: make one shard from its items, or check one made earlier."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 import xxhash
 
-from plap.errors import BadInput, DamagedShards, PlapError, bullets, require
-from plap.progress import Progress
+from plap.errors import BadInput, DamagedShards, PlapError, bullets
 from plap.records import Category, Sample
 from plap.shards.coco_json import write_coco_json
 from plap.shards.files import Measured, check_shard, open_shard
@@ -18,6 +18,7 @@ from plap.shards.parquet import write_parquet
 from plap.shards.rows import Row, to_row
 from plap.shards.storage import Folder
 from plap.sources.base import Dropped, Item
+from plap.sources.checking import unusable
 
 MakeSample = Callable[[Item, Dropped], Sample]
 
@@ -91,6 +92,12 @@ def _bunches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     yield bunch
 
 
+def rehearse_shard(task: ShardTask) -> Shard:
+    """What `write_shard` would write, leaving the set as it is."""
+    with tempfile.TemporaryDirectory() as scratch, Folder(scratch).lock():
+        return write_shard(replace(task, folder=Folder(scratch))).shard
+
+
 def recheck_shard(work: tuple[ShardTask, Shard]) -> tuple[str, bool]:
     """The shard's name and whether it can be kept. Changed inputs are refused, unless overwriting."""
     task, shard = work
@@ -119,26 +126,6 @@ def sampled_size(work: tuple[MakeSample, Item]) -> int:
     except BadInput:
         return 0
     return len(sample.image.data) + sum(len(variant.image.data) for variant in sample.variants)
-
-
-def check_items(items: Sequence[Item], skip_bad: bool, progress: Progress) -> None:
-    """Stop before any work if an image is known to be unusable, naming every such image."""
-    problems = []
-    for done, item in enumerate(items, 1):
-        try:
-            item.check()
-        except BadInput as problem:
-            problems.append(problem)
-        if done % 1000 == 0 or done == len(items):
-            progress("Checking", done, len(items))
-    if problems and not skip_bad:
-        raise unusable(problems)
-    require(len(problems) < len(items), f"No image can be used:{bullets(problems)}")
-
-
-def unusable(problems: list[BadInput]) -> PlapError:
-    images = "1 image" if len(problems) == 1 else f"{len(problems):,} images"
-    return PlapError(f"{images} cannot be used:{bullets(problems)}\nFix them, or pass --skip-bad to leave them out.")
 
 
 def _combine(digests: dict[str, str]) -> str:

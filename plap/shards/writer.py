@@ -19,8 +19,9 @@ from plap.shards.journal import Journal
 from plap.shards.manifest import MANIFEST, Counts, Layout, Manifest, Shard
 from plap.shards.reader import ShardSet
 from plap.shards.storage import WORK, Folder
-from plap.shards.tasks import MakeSample, Receipt, ShardTask, check_items, recheck_shard, sampled_size, write_shard
+from plap.shards.tasks import MakeSample, Receipt, ShardTask, recheck_shard, rehearse_shard, sampled_size, write_shard
 from plap.sources.base import Item, Source
+from plap.sources.checking import check_items
 from plap.workers import Workers
 
 log = logging.getLogger("plap")
@@ -137,14 +138,16 @@ class Writer:
         if len(intact) == len(manifest.shards):
             log.info("%s is already complete.", self.folder)
             return
-        log.info("Rewriting %d damaged shards.", len(manifest.shards) - len(intact))
-        receipts = self._write(intact)
-        differing = [name for name, receipt in receipts.items() if receipt.shard not in manifest.shards]
+        # A damaged shard still holds good samples, so only its exact likeness may replace it.
+        rehearsed = self.workers.map(rehearse_shard, [task for name, task in self.tasks.items() if name not in intact])
+        differing = sorted(shard.path for shard in rehearsed if shard not in manifest.shards)
         require(
             not differing,
             f"The inputs or libraries have changed since {self.folder} was written, so these shards cannot be "
             f"restored:{bullets(differing)}\nPass --overwrite to start again.",
         )
+        log.info("Rewriting %d damaged shards.", len(manifest.shards) - len(intact))
+        self._write(intact)
 
     def _write(self, skip: set[str]) -> dict[str, Receipt]:
         """Write every other shard."""

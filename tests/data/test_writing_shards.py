@@ -216,3 +216,17 @@ def test_a_set_is_never_split_into_itself():
     write()
     with pytest.raises(PlapError, match="a shard set already"):
         write(val_fraction=0.5, overwrite=True)
+
+
+@pytest.mark.parametrize("layout", ["parquet", "coco"])
+def test_a_repair_that_cannot_restore_a_shard_leaves_it_alone(layout):
+    for name in "abc":
+        save_image(f"photos/{name}.png")
+    generated("folder", "photos", format=layout)
+    damaged = max(Path("out").rglob("*.*"), key=lambda path: (path.name != "manifest.json", path.stat().st_size))
+    damaged.write_bytes(damaged.read_bytes()[:-1] + b"?")
+    before = files_in("out")
+    save_image("photos/b.png", noise(99))
+    with pytest.raises(PlapError, match="cannot be restored"):
+        generated("folder", "photos", format=layout)
+    assert {name: data for name, data in files_in("out").items() if not name.startswith(".")} == before
