@@ -80,6 +80,10 @@ class Backbone(nn.Module, ABC):
         `decoder` is this backbone's or a tuned copy. `features` and `dense` have N rows, or one for all.
         """
 
+    def answers(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
+        """What users get of `decode`'s outputs. Training sees them as they are."""
+        return logits, ious
+
     def stock_weights(self, decoder: nn.Module) -> dict[str, Tensor] | None:
         """A checkpoint for the publisher's own code, with `decoder` in it; None if there is no such format."""
         return None

@@ -80,10 +80,13 @@ class Sam2Backbone(Backbone):
         upscaled = decoder.upscale_conv1(attended[:, 0].unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)) + fine
         upscaled = decoder.activation(decoder.upscale_layer_norm(upscaled))
         upscaled = decoder.activation(decoder.upscale_conv2(upscaled) + finest)
-        logits, ious = output_heads(decoder, tokens[:, 0, 1:], upscaled)
-        if decoder.training or not decoder.dynamic_multimask_via_stability:
+        return output_heads(decoder, tokens[:, 0, 1:], upscaled)
+
+    def answers(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
+        """SAM 2 answers with the best of the other three where its single mask is unstable."""
+        decoder: Any = self.decoder
+        if not decoder.dynamic_multimask_via_stability:
             return logits, ious
-        # SAM 2 answers with the best of the other three where its single mask is unstable.
         single, iou = decoder._dynamic_multimask_via_stability(logits[:, None], ious[:, None])
         return torch.cat([single[:, 0], logits[:, 1:]], 1), torch.cat([iou[:, 0], ious[:, 1:]], 1)
 

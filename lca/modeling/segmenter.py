@@ -65,7 +65,7 @@ class Segmenter(nn.Module):
         """Save memory in training by computing each block again in the backward pass."""
 
         # The block at which this model parts from the stock one.
-        self._fork = 0 if self.front else adapted[0][0] if adapted else len(backbone.blocks)
+        self._fork = 0 if self.front else min((index for index, _ in adapted), default=len(backbone.blocks))
         self.to(backbone.pixel_mean.device).to(memory_format=torch.channels_last).eval()  # as the tokens lie
 
     @property
@@ -121,4 +121,5 @@ class Segmenter(nn.Module):
         return self.decode_embedded(features, embedder(torch.cat(points, 1), torch.cat(labels, 1)), dense)
 
     def decode_embedded(self, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-        return self.backbone.decode(self.decoder or self.backbone.decoder, features, tokens, dense)
+        outputs = self.backbone.decode(self.decoder or self.backbone.decoder, features, tokens, dense)
+        return outputs if self.training else self.backbone.answers(*outputs)

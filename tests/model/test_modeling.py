@@ -155,3 +155,16 @@ def test_objects_are_never_unpickled(tmp_path):
 def test_an_unknown_backbone_lists_the_names(name):
     with pytest.raises(PlapError, match=r"sam2\.1-tiny"):
         load_backbone(name, 128, CPU)
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_sam2_replaces_an_unstable_single_mask_only_outside_training(tiny_sam2, tuned):
+    backbone = load_backbone(tiny_sam2, 128, CPU)
+    backbone.decoder.dynamic_multimask_stability_thresh = 2  # no mask is stable
+    model = Segmenter(backbone, Additions(decoder=tuned))
+    features = model.encode(backbone.framing().place(noise())[None])
+    for training in (True, False):
+        (single, *others) = model.train(training).decode(features, Prompts(boxes=torch.tensor([[9.0, 9, 70, 60]])))[0][
+            0
+        ]
+        assert any(torch.equal(single, other) for other in others) != training
