@@ -76,8 +76,6 @@ def memory(setup: Setup) -> Iterator[Row]:
     for method, target in (("lca+decoder", "8 GiB"), ("night", "12 GiB")):
         shutil.rmtree(run, ignore_errors=True)
         if ON_CARD:
-            torch.cuda.empty_cache()
-            torch.cuda.reset_peak_memory_stats()
             lca.train(shards, out=run, method=method, cache_gb=0, steps=6)
             place, peak = "the card", torch.cuda.max_memory_reserved() / 2**30
         else:

@@ -46,7 +46,7 @@ base_option = option("--backbone", metavar="NAME", help="The base weights.  [def
 @option("--shards", metavar="DIR...", multiple=True, required=True, help="Shard sets to train on.")
 @option("--val-shards", metavar="DIR", help="A held-out set; the best checkpoint is chosen on it.")
 @option("--out", metavar="RUN", help="The run folder.  [default: runs/METHOD]")
-@option("--method", type=Choice(METHODS), default=DEFAULTS.method)
+@option("--method", type=Choice(list(METHODS)), default=DEFAULTS.method)
 @backbone_option
 @option("--steps", type=int)
 @option("--epochs", type=int, help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}]")
@@ -59,7 +59,7 @@ base_option = option("--backbone", metavar="NAME", help="The base weights.  [def
 @option("--instances", default=DEFAULTS.instances, help="The most objects of one image in a step.")
 @option("--curriculum", default=DEFAULTS.curriculum, help="Share of the run over which harder levels join.")
 @option("--adapter-lr", type=float, help="[default: 1e-4; 3e-4 for night]")
-@option("--gate-lr", default=DEFAULTS.gate_lr)
+@option("--gate-lr", default=DEFAULTS.gate_lr, help="For the scalar that gates each adapter's output.")
 @option("--decoder-lr", default=DEFAULTS.decoder_lr)
 @option("--clean-weight", default=DEFAULTS.clean_weight, help="The clean stream's share of the loss.")
 @option("--consistency-weight", default=DEFAULTS.consistency_weight)

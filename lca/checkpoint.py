@@ -102,6 +102,16 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
     weights, fields = read_tensors(path)
     require("optimizer" not in fields, f"{path} is only for resuming. Use {BEST} or {LAST} beside it.")
     description = msgspec.convert(fields, Description)
-    if description.step < description.steps and description.validation_miou is None:
+    if _is_unfinished(path, description):
         log.warning("%s is from step %d of %d: the run is unfinished.", path, description.step, description.steps)
     return Checkpoint(path, description, weights)
+
+
+def _is_unfinished(path: Path, description: Description) -> bool:
+    if description.step == description.steps:
+        return False
+    if description.validation_miou is None:
+        return True
+    # A finished run's best may be from an earlier step.
+    last = path.with_name(LAST)
+    return last.is_file() and read_tensors(last)[1]["step"] < description.steps

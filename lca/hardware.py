@@ -46,8 +46,10 @@ class Hardware:
     def loader_workers(self, asked: int | None) -> int:
         """On a CPU the model needs every core; beside a card, the loader does."""
         require(asked is None or asked >= 0, "--workers must be 0 or more.")
+        if asked is not None:
+            return asked
         cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        return asked if asked is not None else max(1, min(12, cores - 1)) if self.is_cuda else 0
+        return max(1, min(12, cores - 1)) if self.is_cuda else 0
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, by rank."""

@@ -5,7 +5,28 @@ from dataclasses import dataclass
 
 from plap.errors import require, require_choice
 
-METHODS = ("lca+decoder", "lca", "decoder", "night")
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """The defaults are the paper's recipe."""
+
+    blocks: int | None = 2
+    """How many of the last blocks get an adapter; None for all."""
+    adapter_lr: float = 1e-4
+    tunes_decoder: bool = True
+    front: bool = False
+    opens_gates: bool = False
+    """The paper's methods keep PyTorch's random start, since the paper names no other."""
+    distils: bool = False
+    """Which needs no masks."""
+
+
+METHODS = {
+    "lca+decoder": Method(),
+    "lca": Method(tunes_decoder=False),
+    "decoder": Method(blocks=0),
+    "night": Method(blocks=None, adapter_lr=3e-4, front=True, opens_gates=True, distils=True),
+}
 PROTOCOLS = ("standard", "paper")
 ADAPTERS = ("v1", "v2", "v3")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
@@ -43,6 +64,7 @@ class TrainSettings:
     adapter_lr: float | None = None
     """By default the paper's 1e-4, or 3e-4 for `night`."""
     gate_lr: float = 2e-3
+    """For each adapter's γ. Its three attention gates train at `adapter_lr`."""
     decoder_lr: float = 5e-5
     clean_weight: float = 0.5
     """λs: the clean stream's share of the supervised loss."""
@@ -67,5 +89,9 @@ class TrainSettings:
                 require(0 <= value < math.inf, f"{option} must be a number, 0 or more.")
 
     @property
-    def distils(self) -> bool:
-        return self.method == "night"
+    def recipe(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def peak_adapter_lr(self) -> float:
+        return self.recipe.adapter_lr if self.adapter_lr is None else self.adapter_lr

@@ -1,5 +1,6 @@
 """The frozen blocks' output for a picture is a constant, so a run that meets the picture again keeps it."""
 
+import gc
 import os
 from collections.abc import Collection
 
@@ -10,6 +11,7 @@ from lca.hardware import Hardware, host_memory, moved
 from lca.modeling.backbone import Activations, Backbone
 
 _CARD_RESERVE = 14 * 2**30  # left to training itself
+_WORTH_THE_CARD = 8 * 2**30
 
 
 class ConstantCache:
@@ -21,10 +23,16 @@ class ConstantCache:
     def __init__(self, backbone: Backbone, hardware: Hardware, gigabytes: float | None) -> None:
         """By default it takes what a large card has to spare, or else a quarter of the machine's memory."""
         self.backbone, self.device = backbone, hardware.device
-        self.card_memory = torch.cuda.mem_get_info(self.device)[0] if hardware.is_cuda else 0
-        spare = self.card_memory - _CARD_RESERVE
+        self.free_memory = 0
+        if hardware.is_cuda:  # an earlier run in this process would count against this one
+            gc.collect()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats(self.device)
+            self.free_memory = torch.cuda.mem_get_info(self.device)[0]
+        spare = self.free_memory - _CARD_RESERVE
         host = host_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        self.budget = gigabytes * 1e9 if gigabytes is not None else spare if spare >= 2**33 else host
+        usual = spare if spare >= _WORTH_THE_CARD else host
+        self.budget = usual if gigabytes is None else gigabytes * 1e9
         self.home = self.device if self.budget <= spare else torch.device("cpu")
         # Kernels round differently at each batch size. A fixed one makes cached and fresh results equal.
         self.chunk = 4 if hardware.is_cuda else 1
@@ -52,7 +60,7 @@ class ConstantCache:
         size = sum(tensor.nbytes for tensor in entry.values())
         if self.home.type == "cuda":  # a large batch or backbone may need more than the reserve
             training = torch.cuda.max_memory_allocated(self.device) - self.size
-            self.budget = min(self.budget, self.card_memory - 1.5 * training)
+            self.budget = min(self.budget, self.free_memory - 1.5 * training)
         if self.size + size <= self.budget:
             self._entries[key] = {position: tensor.to(self.home, copy=True) for position, tensor in entry.items()}
             self.size += size

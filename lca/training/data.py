@@ -28,7 +28,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
     indexes = [shards.index() for shards in sets]
     has_masks = any(key.objects for index in indexes for key in index)
     require(
-        has_masks or settings.distils,
+        has_masks or settings.recipe.distils,
         f"These shards hold no labelled objects, which --method {settings.method} needs. "
         "--method night trains without masks.",
     )
@@ -38,7 +38,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
     )
     generated = [shards.manifest for shards in sets if shards.manifest.settings.get("producer") == "generate"]
     if (
-        settings.distils
+        settings.recipe.distils
         and len(generated) == len(sets)
         and not any({"dusk", "night"} & {*manifest.severities} for manifest in generated)
     ):
@@ -62,6 +62,6 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         (number, position)
         for number, index in enumerate(indexes)
         for position, key in enumerate(index)
-        if key.objects or settings.distils
+        if key.objects or settings.recipe.distils
     ]
     return TrainingData(sets, np.array(rows, np.int64), has_masks, tuple(map(photographs_digest, indexes)))

@@ -38,7 +38,7 @@ class Objective(nn.Module):
         """This process's part of each loss. The parts add up to means over the whole batch."""
         model, backbone, settings = self.model, self.model.backbone, self.settings
         pairs, count = len(batch.counted), len(batch.owners)
-        taught = backbone.outlets if settings.distils else ()
+        taught = backbone.outlets if settings.recipe.distils else ()
         with self.hardware.autocast():
             clean = self.cache.fetch(batch.canvases[:pairs], batch.keys[:pairs], model.constants.union(taught))
             varied = self.cache.fetch(batch.canvases[pairs:], batch.keys[pairs:], model.constants)

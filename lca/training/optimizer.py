@@ -24,15 +24,14 @@ class Optimizer:
     def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, steps: int) -> None:
         self.steps = steps
         self.parameters = dict(model.named_parameters())
-        adapter_lr = settings.adapter_lr if settings.adapter_lr is not None else 3e-4 if settings.distils else 1e-4
         groups: dict[str, dict[str, Any]] = {
-            "adapter": {"peak_lr": adapter_lr, "weight_decay": 1e-2, "params": []},
-            "gate": {"peak_lr": settings.gate_lr, "weight_decay": 0.0, "params": []},
+            "adapter": {"peak_lr": settings.peak_adapter_lr, "weight_decay": 1e-2, "params": []},
+            "gamma": {"peak_lr": settings.gate_lr, "weight_decay": 0.0, "params": []},
             "decoder": {"peak_lr": settings.decoder_lr, "weight_decay": 5e-2, "params": []},
         }
         for name, parameter in self.parameters.items():
-            group = "decoder" if name.startswith("decoder.") else "gate" if name.endswith(".gamma") else "adapter"
-            groups[group]["params"].append(parameter)
+            added = "gamma" if name.endswith(".gamma") else "adapter"
+            groups["decoder" if name.startswith("decoder.") else added]["params"].append(parameter)
         self.adamw = torch.optim.AdamW([group for group in groups.values() if group["params"]], fused=True)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
 

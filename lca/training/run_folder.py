@@ -29,8 +29,11 @@ class RunFolder:
         names = sorted(name for name in self.files.sizes() if name != WORK and not name.startswith("."))
         earlier = read_json(self.path / SETTINGS, "a run's settings").get("run") if SETTINGS in names else None
         require(earlier or not names, f"{self.path} holds other files. Choose a new or empty --out.{bullets(names)}")
-        changes = describe_changes(earlier, identity) if earlier and LAST in names else []  # no checkpoint, no loss
+        changes = describe_changes(_migrated(earlier), identity) if earlier and self._has_checkpoint() else []
         require(not changes, f"{self.path} holds a run with other settings:{bullets(changes)}\nChoose another --out.")
+
+    def _has_checkpoint(self) -> bool:
+        return any((self.path / name).exists() for name in (BEST, LAST))
 
     def begin(self, identity: dict[str, Any], locations: dict[str, Any]) -> None:
         """`identity` is what a resumed run must repeat; `locations` says where its inputs lay."""
@@ -38,7 +41,7 @@ class RunFolder:
 
     def restore(self, model: Segmenter, optimizer: Optimizer) -> int:
         """Load the last saved state, if any. Returns the number of steps already taken."""
-        if not (self.path / LAST).exists():
+        if not self._has_checkpoint():
             return 0
         require(
             (self.path / RESUME).exists(), f"{self.path} has no {RESUME}, so it cannot go on. Choose another --out."
@@ -63,3 +66,10 @@ class RunFolder:
         moments, scale = optimizer.state()
         state = {"format": FORMAT, "version": VERSION, "step": step, "best_miou": self.best_miou, "optimizer": scale}
         self.files.write(RESUME, encode_tensors(model.state_dict() | moments, state), durable=True)
+
+
+def _migrated(identity: dict[str, Any]) -> dict[str, Any]:
+    """Release 0.1.0 stored null for its default rate."""
+    if identity.get("adapter_lr") is None:
+        return identity | {"adapter_lr": 1e-3 if identity.get("method") == "night" else 1e-4}
+    return identity

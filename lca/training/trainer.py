@@ -42,12 +42,13 @@ _RECOMPUTE_ABOVE = 16  # pairs × adapted blocks at 1024 px whose activations fi
 
 
 def additions_for(settings: TrainSettings, backbone: Backbone, has_masks: bool = True) -> Additions:
-    usual_blocks = len(backbone.adaptable) if settings.distils else 2
+    recipe = settings.recipe
+    usual_blocks = len(backbone.adaptable) if recipe.blocks is None else recipe.blocks
     return Additions(
-        blocks=0 if settings.method == "decoder" else settings.blocks or usual_blocks,
+        blocks=(settings.blocks or usual_blocks) if usual_blocks else 0,
         adapter=settings.adapter,
-        front=settings.distils,
-        decoder=settings.method != "lca" and has_masks,
+        front=recipe.front,
+        decoder=recipe.tunes_decoder and has_masks,
     )
 
 
@@ -69,15 +70,16 @@ class Trainer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(Draws("weights", settings.seed).bits())
             self.model = Segmenter(self.backbone, additions_for(settings, self.backbone, self.data.has_masks))
-        for adapter in self.model.modules() if settings.distils else ():
-            if isinstance(adapter, Adapter):
-                adapter.open_gates()
+        for module in self.model.modules():
+            if settings.recipe.opens_gates and isinstance(module, Adapter):
+                module.open_gates()
         self.optimizer = Optimizer(self.model, settings, self.hardware, self.steps)
 
     def identity(self) -> dict[str, Any]:
         return asdict(self.settings) | {
             "steps": self.steps,
             "epochs": None,
+            "adapter_lr": self.settings.peak_adapter_lr,
             "batch_size": self.batch_size,
             "base_weights": self.backbone.base.digest,
             "shards": [shards.identity[:16] for shards in self.data.sets],
@@ -141,7 +143,9 @@ class Trainer:
         revisits = (self.steps - first_step) * self.batch_size > len(self.data.rows)
         cache = ConstantCache(self.backbone, hardware, cache_gb if revisits else 0)
         objective = Objective(model, self.settings, hardware, cache)
-        if hardware.is_cuda and self.steps * local_pairs * area >= _WORTH_COMPILING if compile is None else compile:
+        if compile is None:
+            compile = hardware.is_cuda and self.steps * local_pairs * area >= _WORTH_COMPILING
+        if compile:
             objective.compile_parts()
         return nn.parallel.DistributedDataParallel(objective) if hardware.world_size > 1 else objective
 

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lca
 import plap
-from datasets_on_disk import generated, save_image
+from datasets_on_disk import generated, save_image, save_json
 from lca.checkpoint import read_checkpoint
 from lca.modeling.backbone import Backbone
 from lca.training import trainer
@@ -131,7 +131,7 @@ def test_night_learns_from_photographs_without_masks(quick):
     assert losses[30] < 0.8 * losses[10]
 
 
-def test_best_is_chosen_on_the_validation_set(demo, quick, monkeypatch):
+def test_best_is_chosen_on_the_validation_set(demo, quick, monkeypatch, cli):
     lca.train(demo[0], val_shards=demo[1], out="real", **quick)
     result = lca.evaluate(demo[1], "real/last.safetensors", precision="float32").result("last", "severe", "box")
     assert logged("real", "miou/severe/box")[3] == pytest.approx(result.miou)
@@ -140,7 +140,9 @@ def test_best_is_chosen_on_the_validation_set(demo, quick, monkeypatch):
     monkeypatch.setattr(trainer.Trainer, "_validate", lambda *_: next(scores))
     with pytest.raises(KeyboardInterrupt):
         lca.train(demo[0], val_shards=demo[1], out="run", progress=stop_at(2), **quick)
+    assert "unfinished" in cli("lca evaluate --limit 1 --model run --shards", demo[1])
     lca.train(demo[0], val_shards=demo[1], out="run", **quick)
+    assert "unfinished" not in cli("lca evaluate --limit 1 --model run --shards", demo[1])
     assert [read_checkpoint(path).description.step for path in ("run", "run/last.safetensors")] == [2, 3]
 
 
@@ -164,6 +166,26 @@ def test_a_run_folder_is_never_taken_over(demo, quick, cli):
     assert (run / "last.safetensors").stat().st_mtime_ns == stamp
     assert json.loads((run / "settings.json").read_text())["run"]["steps"] == 3
     assert str(quick["backbone"].parent).encode() not in (run / "best.safetensors").read_bytes()
+
+
+def test_a_best_checkpoint_kept_alone_is_never_replaced(demo, quick):
+    run = lca.train(demo[0], **quick)
+    for name in ("last", "resume"):
+        (run / f"{name}.safetensors").unlink()
+    for changed, message in (({"seed": 1}, "other settings"), ({}, "cannot go on")):
+        with pytest.raises(PlapError, match=message):
+            lca.train(demo[0], **quick | changed)
+
+
+def test_a_run_of_release_0_1_0_resumes_at_its_own_rate(demo, quick):
+    options = quick | {"method": "night", "save_every": 1, "out": "run"}
+    with pytest.raises(KeyboardInterrupt):
+        lca.train(demo[0], adapter_lr=1e-3, progress=stop_at(2), **options)
+    stored = json.loads(Path("run/settings.json").read_text())
+    save_json("run/settings.json", stored | {"run": stored["run"] | {"adapter_lr": None}})
+    with pytest.raises(PlapError, match=r"adapter_lr: was 0\.001, now 0\.0003"):
+        lca.train(demo[0], **options)
+    assert read_checkpoint(lca.train(demo[0], adapter_lr=1e-3, **options)).description.step == 3
 
 
 def test_a_run_that_saved_nothing_may_change_its_settings(demo, quick):
