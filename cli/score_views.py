@@ -21,7 +21,7 @@ def evaluation(outcome: Evaluation) -> None:
     say("mIoU × 100, with 95% paired bootstrap intervals over images.\n")
     _results(outcome.results)
     if outcome.dark_results:
-        say(f"The {outcome.dark_results[0].images:,} photographs that are dark already (mean luma under 60):\n")
+        say(f"{outcome.dark_caption}:\n")
         _results(outcome.dark_results)
     if outcome.average_precision:
         table(
@@ -43,6 +43,6 @@ def _results(results: list[Result]) -> None:
 
 
 def tables(reproduced: list[Table]) -> None:
-    for study in reproduced:
-        say(f"{study.title}\n{study.method}\n")
-        table(study.header, study.rows)
+    for shown in reproduced:
+        say(f"{shown.title}\n{shown.method}\n")
+        table(shown.header, shown.rows)

@@ -1,5 +1,6 @@
 """Writing the single files that commands produce."""
 
+import os
 from pathlib import Path
 
 from plap.errors import PlapError, require
@@ -12,6 +13,7 @@ def check_destination(path: str | Path | None) -> None:
         path = user_path(path)
         require(not path.is_dir(), f"{path} is a folder. Name a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
+        require(os.access(path.parent, os.W_OK), f"Cannot write {path}: its folder is read-only.")
 
 
 def save_file(path: str | Path, data: bytes) -> Path:

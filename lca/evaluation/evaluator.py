@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lca.checkpoint import BEST, Checkpoint, read_checkpoint
 from lca.evaluation.average_precision import average_precisions
 from lca.evaluation.external import ResultsFile
-from lca.evaluation.outcome import Evaluation, to_parquet
+from lca.evaluation.outcome import DARK_LUMA, Evaluation, to_parquet
 from lca.evaluation.scoring import Scoring, score_models
 from lca.evaluation.summary import LEAST_IMAGES, STOCK, summarise
 from lca.hardware import Hardware, choose_hardware, explaining_memory
@@ -25,12 +25,10 @@ from plap.paths import user_path
 from plap.progress import Progress, silent
 from plap.records import CLEAN
 from plap.saving import check_destination, save_file
-from plap.shards.reader import open_shards
+from plap.shards.reader import ShardSet, open_shards
 from plap.shards.rows import photographs_digest
 
 log = logging.getLogger("lca")
-
-DARK_LUMA = 60
 
 Named = str | Path | Sequence[str | Path] | Mapping[str, str | Path]
 """Paths, shown under their last part; or a mapping from the names to show."""
@@ -65,8 +63,7 @@ def evaluate(
     require_choice("--protocol", protocol, PROTOCOLS)
     require(limit is None or limit >= 1, "--limit must be at least 1.")
     shard_set = open_shards(shards)
-    numbered = {str(number): name for number, name in enumerate(load_levels().levels, 1)}
-    conditions = _pick("--severity", severity, [CLEAN, *shard_set.manifest.severities], numbered)
+    conditions = _pick("--severity", severity, [CLEAN, *shard_set.manifest.severities], _numbers(shard_set))
     conditions = [CLEAN, *(name for name in conditions if name != CLEAN)]
     kinds = _pick("--prompt", prompt, KINDS[protocol], {})
     index = shard_set.index()
@@ -134,6 +131,13 @@ def _caveats(checkpoints: dict[str, Checkpoint], photographs: str, protocol: str
             yield f"{name} is the checkpoint that scored best on these images, which flatters it a little."
         if (run.protocol, run.image_size) != (protocol, image_size):
             yield f"{name} was trained at {run.image_size} px under the {run.protocol} protocol."
+
+
+def _numbers(shards: ShardSet) -> dict[str, str]:
+    """1 to 3, unless the set came from a levels file that numbers its own levels otherwise."""
+    paper = load_levels()
+    used = shards.manifest.settings.get("levels", {}).get("levels", {})
+    return paper.numbered if used.keys() <= paper.levels.keys() else {}
 
 
 def _pick(option: str, asked: str | Iterable[str] | None, known: Sequence[str], aliases: dict[str, str]) -> list[str]:

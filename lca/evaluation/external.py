@@ -52,14 +52,18 @@ class ResultsFile:
         }
         unknown = {key(entry.category_id) for entry in entries} - self.categories.keys()
         require(not unknown, f"{path} uses category ids that the shards do not have:{bullets(sorted(unknown))}")
-        self.entries: dict[PictureKey, list[_Entry]] = defaultdict(list)
+        by_picture: dict[PictureKey, list[_Entry]] = defaultdict(list)
         for entry in entries:
             if picture := pictures.get(key(entry.image_id)):
-                self.entries[picture].append(entry)
-        require(self.entries, f"No image id in {path} is in {shards.folder}, whose ids begin:{bullets(pictures, 3)}")
+                by_picture[picture].append(entry)
+        require(by_picture, f"No image id in {path} is in {shards.folder}, whose ids begin:{bullets(pictures, 3)}")
         # A model that was only given the clean pictures has not failed on the others.
-        self.covers_variants &= any(variant >= 0 for _, variant in self.entries)
+        self.covers_variants &= any(variant >= 0 for _, variant in by_picture)
+        # Now, so that a bad mask cannot stop an evaluation at its end.
         self.detections: dict[PictureKey, list[Detection]] = {}
+        for picture, listed in sorted(by_picture.items()):
+            sample = shards[picture[0]]
+            self.detections[picture] = [found for entry in listed if (found := self._detection(entry, sample))]
 
     def score(self, name: str, scores: pa.Table, scoring: Scoring, hardware: Hardware) -> pa.Table:
         """Rows like the stock model's. The file had no prompts, so it stands under each kind alike."""
@@ -77,8 +81,7 @@ class ResultsFile:
         return pa.Table.from_pylist(rows, SCHEMA)
 
     def _match(self, picture: PictureKey, sample: Sample, scoring: Scoring, hardware: Hardware) -> list[dict[str, Any]]:
-        detections = self.detections[picture] = [self._detection(entry, sample) for entry in self.entries[picture]]
-        chosen = _pair_up(sample, detections)
+        chosen = _pair_up(sample, self.detections.get(picture, []))
         nothing = Rle.from_runs([sample.height * sample.width], sample.height, sample.width)
         judge = Judge(sample, scoring.framing, scoring.protocol, hardware)
         masks = [detection.rle if detection else nothing for detection in chosen]
@@ -88,14 +91,14 @@ class ResultsFile:
             for iou, detection, rle in zip(ious, chosen, masks, strict=True)
         ]
 
-    def _detection(self, entry: _Entry, sample: Sample) -> Detection:
+    def _detection(self, entry: _Entry, sample: Sample) -> Detection | None:
         try:
             rle = rasterise(entry.segmentation, sample.width, sample.height, Counter())
-            if not rle or (rle.width, rle.height) != (sample.width, sample.height):
+            if rle and (rle.width, rle.height) != (sample.width, sample.height):
                 raise ValueError(f"the size is not the image's {sample.width}×{sample.height}")
         except ValueError as error:
             raise PlapError(f"{self.path} has a mask for image {entry.image_id} where {error}.") from error
-        return Detection(self.categories[key(entry.category_id)], rle, entry.score)
+        return Detection(self.categories[key(entry.category_id)], rle, entry.score) if rle else None
 
 
 def _pair_up(sample: Sample, detections: Sequence[Detection]) -> list[Detection | None]:

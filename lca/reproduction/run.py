@@ -81,7 +81,9 @@ def reproduce(
         train(shards, out=folder / model.name, **settings, **shared)
 
     sources = {model: folder / model.name / BEST if model in trained else None for model in models} | files
-    scored = _score_files(sources, folder, [validation.identity, limit, protocol, str(backbone), seed])
+    scored = _score_files(
+        sources, folder, [validation.identity, limit, protocol, str(backbone), seed, str(hardware.dtype)]
+    )
     pending = [model for model, path in scored.items() if not path.exists()]
     for group in grouped(pending, lambda model: model.image_size):
         instances = evaluate(
@@ -93,9 +95,10 @@ def reproduce(
             limit=limit,
             **shared,
         ).instances
-        for model in group if hardware.is_first else ():
-            scores = instances.filter(pc.field("model") == (STOCK if model.method == STOCK else model.name))
-            save_file(scored[model], to_parquet(scores))
+        if hardware.is_first:
+            for model in group:
+                scores = instances.filter(pc.field("model") == (STOCK if model.method == STOCK else model.name))
+                save_file(scored[model], to_parquet(scores))
         hardware.gather(None)
 
     if "2" in studies:
@@ -105,8 +108,9 @@ def reproduce(
         score_table(studies[number], scored, seed, method) if number != "9" else parameter_table(backbone)
         for number in numbers
     ]
-    for number, table in zip(numbers, made, strict=True) if hardware.is_first else ():
-        save_file(folder / f"table-{number}-{size}px.json", json.dumps(asdict(table), indent=2).encode())
+    if hardware.is_first:
+        for number, table in zip(numbers, made, strict=True):
+            save_file(folder / f"table-{number}-{size}px.json", json.dumps(asdict(table), indent=2).encode())
     return made
 
 

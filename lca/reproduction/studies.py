@@ -11,6 +11,7 @@ class Model(NamedTuple):
     """Equal settings are one run, however many tables show it."""
 
     method: str
+    """A training method, `stock`, or the name of a results file."""
     image_size: int
     changes: tuple[tuple[str, Any], ...] = ()
 

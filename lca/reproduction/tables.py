@@ -24,6 +24,7 @@ VARIANT = "variant"
 class Table:
     title: str
     method: str
+    """How the figures were measured."""
     header: list[str]
     rows: list[list[str]]
 

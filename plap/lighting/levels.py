@@ -35,6 +35,10 @@ class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Mildest first."""
     conflicts: list[tuple[str, str]] = []
 
+    @property
+    def numbered(self) -> dict[str, str]:
+        return {str(number): name for number, name in enumerate(self.levels, 1)}
+
     def conflict(self, first: str, second: str) -> bool:
         return (first, second) in self.conflicts or (second, first) in self.conflicts
 
@@ -43,7 +47,7 @@ class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if severity is None:
             return list(self.levels)
         words = str(severity).split(",") if isinstance(severity, str | int) else severity
-        numbered = {str(number): name for number, name in enumerate(self.levels, 1)}
+        numbered = self.numbered
         asked = {numbered.get(word, word) for word in (str(word).strip().lower() for word in words)}
         known = [*self.levels, *CAMERA_LEVELS]
         choices = ", ".join([*(f"{number} ({name})" for number, name in numbered.items()), *CAMERA_LEVELS])

@@ -117,6 +117,7 @@ def test_another_models_results_are_matched_one_to_one_within_a_category(tiny_sa
     results = [
         {"image_id": 1, "category_id": 5, "segmentation": [TRIANGLE], "score": 0.9},
         {"image_id": "1", "category_id": 0, "segmentation": rle_of(half), "score": 0.8},
+        {"image_id": 1, "category_id": 0, "segmentation": [], "score": 0.7},
     ]
     evaluation = lca.evaluate(
         "out", results=save_json("yolo.json", results), backbone=tiny_sam, image_size=128, ap=True
@@ -165,3 +166,11 @@ def test_what_cannot_be_compared_is_refused(cli, demo, trained):
         (["--model", trained(), "--json", "."], "is a folder"),
     ):
         assert message in cli("lca evaluate --shards", demo[1], *words, status=1)
+
+
+def test_level_numbers_are_refused_where_a_levels_file_may_mean_others(tiny_sam):
+    level = "max_operations = 1\noperations.gamma.gamma = [0.8, 0.9]"
+    Path("levels.toml").write_text("\n".join(f"[levels.{name}]\n{level}" for name in ("faint", "mild")))
+    generated("demo", None, limit=1, levels="levels.toml", severity=None)
+    with pytest.raises(PlapError, match="clean, faint, mild, not '1'"):
+        lca.evaluate("out", severity="1", backbone=tiny_sam, image_size=128)
