@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from plap.errors import BadInput, bullets, require
-from plap.images import Header
+from plap.images import Header, turns
 from plap.records import Category
 from plap.sources.base import Dropped, Source
 from plap.sources.coco import CocoItem, open_coco
@@ -66,7 +66,7 @@ def upright_boxes(
     item: CocoItem, header: Header, min_score: float, dropped: Dropped
 ) -> list[tuple[CocoAnnotation, list[float]]]:
     """Each usable annotation with its box as left, top, right, bottom on the upright picture."""
-    orientation = item.orientation(header)
+    swaps, *flipped = turns(item.orientation(header))
     size = np.array([header.width, header.height])
     boxes = []
     for annotation in item.annotations:
@@ -75,9 +75,8 @@ def upright_boxes(
         except msgspec.DecodeError as error:
             raise BadInput("unusable box", f"{item.files[0]} has a bbox that is not four numbers") from error
         corners = np.cumsum(np.reshape(numbers, (2, 2)), 0)
-        if orientation >= 5:
+        if swaps:
             corners = corners[:, ::-1]
-        flipped = [orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)]
         corners = np.sort(np.where(flipped, size - corners, corners), 0).clip(0, size)
         if annotation.score is not None and annotation.score < min_score:
             dropped["box below --min-score"] += 1

@@ -87,11 +87,15 @@ def copy_picture(path: Path) -> Picture:
     return read_photo(path)
 
 
+def turns(orientation: int) -> tuple[bool, bool, bool]:
+    """Whether an EXIF orientation swaps the axes, and then whether it flips x and y."""
+    return orientation >= 5, orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+
+
 def turn_upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
     """Apply an EXIF orientation to an H x W array."""
-    if orientation >= 5:
-        array = array.swapaxes(0, 1)
-    return array[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    swaps, flips_x, flips_y = turns(orientation)
+    return (array.swapaxes(0, 1) if swaps else array)[:: -1 if flips_y else 1, :: -1 if flips_x else 1]
 
 
 def read_file(path: Path) -> bytes:

@@ -68,8 +68,8 @@ def _copies(items: Sequence[Item]) -> list[list[Item]]:
     for item in items:
         with suppress(OSError, IndexError):
             by_size[item.files[0].stat().st_size].append(item)
-    for same_size in by_size.values():
-        for item in same_size if len(same_size) > 1 else ():
-            with suppress(OSError):
-                by_content[hashlib.sha256(item.files[0].read_bytes()).digest()].append(item)
+    suspects = [item for same_size in by_size.values() if len(same_size) > 1 for item in same_size]
+    for item in suspects:
+        with suppress(OSError):
+            by_content[hashlib.sha256(item.files[0].read_bytes()).digest()].append(item)
     return list(by_content.values())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from plap.errors import require
 from plap.lighting.levels import Levels
 from plap.lighting.operations import PARAMETERS
 from plap.seeding import Draws
@@ -20,8 +21,10 @@ DUSK_LAMPS = {  # linear RGB gains left after a camera's white balance; ours
 }
 
 
-def sample_recipe(levels: Levels, severity: str, seed: int, sample_id: str, index: int = 0) -> Recipe:
+def sample_recipe(levels: Levels, severity: str | int, seed: int, sample_id: str, index: int = 0) -> Recipe:
     """The recipe of one variant. It depends on these arguments and nothing else."""
+    severity, *others = levels.resolve(severity)
+    require(not others, "A recipe has one severity.")
     draws = Draws(seed, sample_id, severity, index)
     if severity in _CAMERAS:
         operations = [{"name": severity, **_CAMERAS[severity](draws)}]

@@ -29,6 +29,11 @@ class Folder:
         except (ImportError, ValueError) as error:
             raise PlapError(f'Cannot open {location}: {error}. For s3://, run: pip install ".[s3]"') from error
         self.is_local = isinstance(self._fs, LocalFileSystem)
+        if not self.is_local:
+            try:
+                self.sizes()
+            except Exception as error:  # each store's client has error classes of its own
+                raise PlapError(f"Cannot reach {location}: {error}. Check the credentials and endpoint.") from error
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:

@@ -14,6 +14,8 @@ from typing import Any
 import xxhash
 
 from plap.records import Category, Sample
+from plap.shards.manifest import MANIFEST
+from plap.shards.storage import WORK
 
 Dropped = Counter[str]
 """Labels left out, counted by reason."""
@@ -41,8 +43,8 @@ class Item(ABC):
     @property
     def scene(self) -> str:
         """Items of one scene stay on one side of a split."""
-        # Roboflow names each augmented copy NAME.rf.HASH; a repeated listing is NAME#ID.
-        return re.sub(r"\.rf\.[0-9a-zA-Z]+.*|#[^#/]*$", "", self.id)
+        # Roboflow names each augmented copy NAME.rf.HASH.
+        return re.sub(r"\.rf\.[0-9a-zA-Z]+.*", "", self.id)
 
     def labels(self) -> bytes:
         """Whatever shapes the sample and is not in `files`."""
@@ -76,7 +78,7 @@ def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]
     seen = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
-        ours = ".unfinished" in folders or ("manifest.json" in files and any(f[:6] == "shard-" for f in files))
+        ours = WORK in folders or (MANIFEST in files and any(file.startswith("shard-") for file in files))
         ours = ours or (PREDICTIONS_MARK in files and folder != root)
         if ours or folder.resolve() in seen:
             folders.clear()

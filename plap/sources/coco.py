@@ -33,6 +33,12 @@ class CocoItem(Item):
     keep_crowds: bool
     exif_masks: ExifMasks | None
 
+    @property
+    def scene(self) -> str:
+        """An image listed several times is NAME#ID each time."""
+        listing = f"#{key(self.image.id)}"
+        return super().scene if self.files[0].stem.endswith(listing) else super().scene.removesuffix(listing)
+
     def labels(self) -> bytes:
         names = [self.category_names.get(key(annotation.category_id)) for annotation in self.annotations]
         return msgspec.json.encode([self.image, self.annotations, names])

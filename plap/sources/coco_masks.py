@@ -39,6 +39,6 @@ def rasterise(segmentation: Segmentation, width: int, height: int, dropped: Drop
             raise ValueError("a polygon has an odd number of coordinates")
         if not -reach <= min(polygon) <= max(polygon) <= reach:
             raise ValueError("a polygon lies far outside the image")
-    if drawable and all(min(polygon) >= 0 and max(polygon) <= 1 for polygon in drawable):
+    if drawable and all(0 <= min(polygon) < max(polygon) <= 1 for polygon in drawable):
         raise ValueError("the coordinates run from 0 to 1, and COCO's are in pixels")
     return Rle.from_polygons(drawable, height, width) if drawable else None

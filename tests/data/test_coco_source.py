@@ -200,3 +200,8 @@ def test_an_ambiguous_rotation_names_the_option_that_settles_it(orientation, wid
     mask = polygon_mask([TRIANGLE], width)
     assert np.array_equal(only_instance(exif_masks="upright").mask(), mask)
     assert np.array_equal(only_instance(exif_masks="stored", out="other").mask(), turn_upright(mask, orientation))
+
+
+def test_a_polygon_of_zeros_is_an_empty_mask():
+    save_export(coco_document(segmentation=[[0] * 6]))
+    assert generated().manifest.counts.dropped == {"mask with no pixels": 1}

@@ -109,3 +109,10 @@ def test_a_wrong_levels_file_names_its_fault(old, new, message):
     Path("own.toml").write_text(OWN_LEVELS.replace(old, new))
     with pytest.raises(PlapError, match=message):
         load_levels("own.toml")
+
+
+def test_a_recipes_severity_may_be_a_number():
+    levels = load_levels()
+    assert sample_recipe(levels, 3, 0, "a") == sample_recipe(levels, "severe", 0, "a")
+    with pytest.raises(PlapError, match="Unknown severity"):
+        sample_recipe(levels, "noon", 0, "a")

@@ -16,7 +16,7 @@ def split(names, **options):
 
 
 def test_each_image_goes_to_one_side_whatever_the_seed():
-    names = [str(number) for number in range(20)]
+    names = [f"IMG #{number}" for number in range(20)]
     train, val = split(names)
     assert (len(train), len(val), train | val) == (15, 5, set(names))
     assert split(names, seed=5, out="other") == [train, val]

@@ -176,3 +176,10 @@ def test_shards_on_s3_resume_verify_and_train(bucket, layout, quick, cli):
         lca.train(shards, out=f"run-{workers}", workers=workers, **quick) for workers, shards in enumerate(("out", url))
     ]
     assert len({(run / "last.safetensors").read_bytes() for run in runs}) == 1
+
+
+def test_missing_credentials_are_a_message(bucket, cli, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+    assert "Check the credentials" in cli("plap inspect", f"{bucket}/demo", status=1)
