@@ -36,9 +36,8 @@ class References:
         self.by_id: dict[str, list[str]] = defaultdict(list)
         self.by_stem: dict[str, set[str]] = defaultdict(set)
         for item in source.items:
-            name = item.id if item.id.endswith(tidy_name(item.files[0].stem)) else item.id.rsplit("#", 1)[0]
-            self.by_id[name].append(item.id)
-            self.by_stem[tidy_name(item.files[0].stem)].add(name)
+            self.by_id[item.image_name].append(item.id)
+            self.by_stem[tidy_name(item.files[0].stem)].add(item.image_name)
 
     def named(self, written: str) -> list[str]:
         path = PurePosixPath(tidy_name(written).replace("\\", "/"))

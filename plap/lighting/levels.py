@@ -50,9 +50,10 @@ class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         numbered = self.numbered
         asked = {numbered.get(word, word) for word in (str(word).strip().lower() for word in words)}
         known = [*self.levels, *CAMERA_LEVELS]
-        choices = ", ".join([*(f"{number} ({name})" for number, name in numbered.items()), *CAMERA_LEVELS])
-        unknown = ", ".join(map(repr, sorted(asked - set(known))))
-        require(asked and not unknown, f"Unknown severity {unknown}. Choose from {choices}.")
+        if not asked or asked - set(known):
+            choices = ", ".join([*(f"{number} ({name})" for number, name in numbered.items()), *CAMERA_LEVELS])
+            unknown = ", ".join(map(repr, sorted(asked - set(known))))
+            raise PlapError(f"Unknown severity {unknown}. Choose from {choices}.")
         return [name for name in known if name in asked]
 
 

@@ -83,12 +83,13 @@ def _samples(task: ShardTask, counts: Counts) -> Iterator[Sample]:
 
 def _bunches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     """Coding a picture empties the processor's caches, so the work around it is quicker a few samples at a time."""
-    bunch: list[Sample] = []
+    bunch, pixels = [], 0
     for sample in samples:
         bunch.append(sample)
-        if sum(held.width * held.height * (1 + len(held.variants)) for held in bunch) >= _BUNCH_PIXELS:
+        pixels += sample.width * sample.height * (1 + len(sample.variants))
+        if pixels >= _BUNCH_PIXELS:
             yield bunch
-            bunch = []
+            bunch, pixels = [], 0
     yield bunch
 
 

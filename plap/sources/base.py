@@ -41,10 +41,15 @@ class Item(ABC):
     def load(self, dropped: Dropped) -> Sample: ...
 
     @property
+    def image_name(self) -> str:
+        """The id, less whatever tells apart several listings of one image."""
+        return self.id
+
+    @property
     def scene(self) -> str:
         """Items of one scene stay on one side of a split."""
         # Roboflow names each augmented copy NAME.rf.HASH.
-        return re.sub(r"\.rf\.[0-9a-zA-Z]+.*", "", self.id)
+        return re.sub(r"\.rf\.[0-9a-zA-Z]+.*", "", self.image_name)
 
     def labels(self) -> bytes:
         """Whatever shapes the sample and is not in `files`."""

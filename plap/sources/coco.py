@@ -34,10 +34,10 @@ class CocoItem(Item):
     exif_masks: ExifMasks | None
 
     @property
-    def scene(self) -> str:
+    def image_name(self) -> str:
         """An image listed several times is NAME#ID each time."""
         listing = f"#{key(self.image.id)}"
-        return super().scene if self.files[0].stem.endswith(listing) else super().scene.removesuffix(listing)
+        return self.id if self.files[0].stem.endswith(listing) else self.id.removesuffix(listing)
 
     def labels(self) -> bytes:
         names = [self.category_names.get(key(annotation.category_id)) for annotation in self.annotations]
