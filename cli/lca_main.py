@@ -6,11 +6,20 @@ import click
 from click import Choice, option
 
 import lca
-from lca.settings import ADAPTERS, DEFAULT_BACKBONE, DEFAULT_EPOCHS, METHODS, PRECISIONS, PROTOCOLS, TrainSettings
+from lca.settings import (
+    ADAPTERS,
+    DEFAULT_BACKBONE,
+    DEFAULT_EPOCHS,
+    IMAGE_IDS,
+    METHODS,
+    PRECISIONS,
+    PROTOCOLS,
+    TrainSettings,
+)
 from plap.errors import needs_extra
 
 from . import score_views
-from .terminal import SETTINGS, Commands, SpreadOptions, options, progress_bars, say
+from .terminal import SETTINGS, Commands, SpreadOptions, options, progress_bars, reading_options, say
 
 DEFAULTS = TrainSettings()
 
@@ -80,8 +89,10 @@ def train(**settings: Any) -> None:
 @option("--shards", metavar="DIR", required=True)
 @option("--model", "models", metavar="RUN...", multiple=True, help="Runs or checkpoints to score beside stock.")
 @option("--results", metavar="FILE...", multiple=True, help="Other models' COCO results files to score too.")
+@option("--image-ids", type=Choice(IMAGE_IDS), help="What the ids in --results are, where several readings fit.")
 @protocol_option
 @option("--image-size", type=int, help="[default: the models' own, or 1024]")
+@option("--full-size", is_flag=True, help="Also score stock SAM at its own 1024 px, and compare each model with it.")
 @base_option
 @option("--severity", metavar="LIST", help="Score only these levels beside clean; `clean` for none.")
 @option("--prompt", metavar="LIST", help="Score only these of box+point, box, point.")
@@ -109,6 +120,7 @@ def evaluate(**settings: Any) -> None:
 @option("--point", "point", metavar="X,Y[,0]", multiple=True, help="One object for each; `,0` marks background.")
 @option("--boxes", metavar="FILE", help="A COCO file of boxes, or a detector's COCO results.")
 @option("--annotations", metavar="FILE", help="The COCO file that a detector's image and category ids refer to.")
+@option("--image-ids", type=Choice(IMAGE_IDS[:2]), help="What a detector's image ids are, where both would fit.")
 @option("--min-score", default=0.0, help="Leave out a detector's boxes below this score.")
 @option("--exif-masks", type=Choice(["upright", "stored"]), help="How --boxes lie on a rotated photo, if unclear.")
 @option("--category", default="object", help="What to call objects that have no category.")
@@ -116,6 +128,7 @@ def evaluate(**settings: Any) -> None:
 @option("--overlays/--no-overlays", default=True)
 @option("--skip-bad", is_flag=True, help="Leave out images that cannot be read, instead of stopping.")
 @option("--overwrite", is_flag=True, help="Replace earlier predictions at OUT.")
+@reading_options
 @option("--image-size", type=int, help="[default: the model's own, or 1024]")
 @base_option
 @hardware_options

@@ -11,7 +11,7 @@ import unity_tools
 from plap.errors import needs_extra
 
 from . import shard_views
-from .terminal import SETTINGS, Commands, options, progress_bars, say
+from .terminal import SETTINGS, Commands, options, progress_bars, reading_options, say
 
 
 @click.group(cls=Commands, context_settings=SETTINGS)
@@ -31,6 +31,7 @@ output_options = options(
     option("--group-by", metavar="REGEX", help="Keep ids in which this matches the same text on one side."),
     option("--skip-bad", is_flag=True, help="Leave out and count what cannot be read, instead of stopping."),
     option("--overwrite", is_flag=True, help="Replace a shard set that is already at OUT."),
+    reading_options,
     workers_option,
     option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler."),
 )
@@ -42,7 +43,7 @@ source_options = options(
         "--crowds",
         type=Choice(["auto", "keep", "instances"]),
         default="auto",
-        help="What iscrowd=1 means. auto: an ordinary instance in CVAT's exports, a crowd elsewhere.",
+        help="What iscrowd=1 means. auto: a crowd, except in CVAT's and supervision's exports.",
     ),
     option(
         "--exif-masks",
@@ -57,7 +58,7 @@ capture_options = options(
 
 
 @main.command()
-@option("--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "folder", "demo", "unity"]))
+@option("--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "masks", "folder", "demo", "unity"]))
 @source_options
 @option("--download", is_flag=True, help="Fetch VOC or COCO from its publisher first.")
 @capture_options
@@ -74,7 +75,7 @@ def generate(dataset: str, scene_field: str | None, flip: bool, **settings: Any)
         if not settings["root"]:
             raise click.UsageError("--dataset unity needs --root CAPTURE.")
         shared = {name: settings[name] for name in ("split", "skip_bad")}
-        source = unity_tools.open_capture(settings["root"], scene_field=scene_field, flip=flip, **shared)
+        source = unity_tools.open_capture(settings.pop("root"), scene_field=scene_field, flip=flip, **shared)
     elif flip or scene_field:
         raise click.UsageError("--flip and --scene-field go with --dataset unity.")
     with progress_bars() as progress:
@@ -97,10 +98,13 @@ def ingest_unity(captures: tuple[str, ...], **settings: Any) -> None:
 
 
 @main.command("ingest-pairs")
-@option("--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "folder"]), help="The reference set.")
+@option(
+    "--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "masks", "folder"]), help="The reference set."
+)
 @source_options
 @option("--variant", "variants", metavar="LEVEL=DIR", multiple=True, help="The same scenes under other light.")
 @option("--csv", metavar="FILE", help="Pairs, in the columns reference, variant and severity.")
+@option("--check-alignment/--no-check-alignment", default=True, help="Refuse photographs that do not line up.")
 @output_options
 def ingest_pairs(dataset: str, variants: tuple[str, ...], **settings: Any) -> None:
     """Store real photographs, with their counterparts under other light if there are any."""

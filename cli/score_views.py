@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from lca.settings import FULL_SIZE
+
 from .terminal import say, table
 
 if TYPE_CHECKING:
@@ -19,10 +21,13 @@ def evaluation(outcome: Evaluation) -> None:
         f"{first.instances:,} objects in {first.images:,} images."
     )
     say("mIoU × 100, with 95% paired bootstrap intervals over images.\n")
-    _results(outcome.results)
+    stock = f"stock at {settings['image_size']} px"
+    _results(outcome.results, stock)
+    if outcome.full_size_results:
+        _results([row for row in outcome.full_size_results if row.model != "stock"], f"SAM at {FULL_SIZE} px")
     if outcome.dark_results:
         say(f"{outcome.dark_caption}:\n")
-        _results(outcome.dark_results)
+        _results(outcome.dark_results, stock)
     if outcome.average_precision:
         table(
             ["condition", "model", "AP", "AP50", "AP75"],
@@ -34,9 +39,9 @@ def evaluation(outcome: Evaluation) -> None:
         )
 
 
-def _results(results: list[Result]) -> None:
+def _results(results: list[Result], baseline: str) -> None:
     table(
-        ["prompt", "condition", "model", "mIoU", "gain over stock", "drop from clean"],
+        ["prompt", "condition", "model", "mIoU", f"gain over {baseline}", "drop from clean"],
         [(row.prompt, row.condition, row.model, *map(row.shown, ("miou", "gain", "drop"))) for row in results],
         text_columns=3,
     )

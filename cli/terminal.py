@@ -112,6 +112,12 @@ def options(*decorators: Any) -> Any:
     return apply
 
 
+reading_options = options(
+    click.option("--white-level", type=int, help="What is white in 16-bit files, such as 4095 for a 12-bit camera."),
+    click.option("--keep-metadata", is_flag=True, help="Leave EXIF data, GPS positions included, in the pictures."),
+)
+
+
 class SpreadOptions(click.Command):
     """Lets a repeatable option take several values in a row, as in `--shards a b` or `--shards sets/*`."""
 

@@ -1,87 +1,125 @@
 """Boxes to prompt with, from a COCO export or a detector's COCO results."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import msgspec
 import numpy as np
 
-from plap.errors import BadInput, bullets, require
+from lca.data.detections import Candidate, Detection, names_of, read_detections, resolve_images
+from lca.settings import PredictSettings
+from plap.errors import BadInput, PlapError, refuse_unused, require
+from plap.grouping import natural_key
 from plap.images import Header, turns
 from plap.records import Category
-from plap.sources.base import Dropped, Source
+from plap.sources.base import Source
 from plap.sources.coco import CocoItem, open_coco
 from plap.sources.coco_file import CocoAnnotation, CocoImage, key
-from plap.sources.folder import list_images
-from plap.sources.orientation import ExifMasks
-from plap.text_files import read_json, read_text
+from plap.sources.folder import FolderItem
+from plap.text_files import read_text
 
 
-def open_boxes(boxes: Path, images: Path | None, annotations: Path | None, exif_masks: ExifMasks | None) -> Source:
+class _Attributes(msgspec.Struct):
+    rotation: float | None = None
+    """CVAT's, in degrees about the box's centre."""
+
+
+def is_results_file(boxes: Path) -> bool:
+    return read_text(boxes).lstrip().startswith("[")
+
+
+def open_export(boxes: Path, images: Path | None, settings: PredictSettings) -> Source:
     """A source of `CocoItem`s whose annotations are the boxes."""
-    is_results = read_text(boxes).lstrip().startswith("[")
-    if not is_results:
-        return open_coco(None, None, boxes, images, exif_masks=exif_masks, need_masks=False)
-    detections: list[CocoAnnotation] = read_json(boxes, "a COCO results file", list[CocoAnnotation])
-    by_image = defaultdict(list)
-    for detection in detections:
-        by_image[key(detection.image_id)].append(detection)
-    if annotations:
-        source = open_coco(None, None, annotations, images, exif_masks=exif_masks, need_masks=False)
-    else:
-        require(images, f"{boxes} names images only by id. Give their folder, or their COCO file as --annotations.")
-        source = _by_file_name(Path(images or ""), detections, exif_masks)
-    items = [
-        replace(item, annotations=by_image.pop(key(item.image.id), []))
-        for item in source.items
-        if isinstance(item, CocoItem)
+    source = open_coco(None, None, boxes, images, exif_masks=settings.exif_masks, need_masks=False)
+    refuse_unused("--boxes that lists its own images", annotations=settings.annotations, image_ids=settings.image_ids)
+    return source
+
+
+def open_results(boxes: Path, listing: Source, settings: PredictSettings) -> Source:
+    """As `open_export`, for a detector's results on the images of a COCO file or a folder."""
+    detections = read_detections(boxes)
+    if listing.dataset != "coco":
+        listing = _as_coco(listing, detections, settings)
+    items = [item for item in listing.items if isinstance(item, CocoItem)]
+    candidates = [
+        Candidate(
+            ids=names_of(item.file_name, item.id) | ({"source": [key(item.image.id)]} if settings.annotations else {}),
+            label_boxes=[box for annotation in item.annotations if (box := annotation.box())],
+        )
+        for item in items
     ]
-    require(not by_image, f"{boxes} has image ids that match no image. Pass --annotations.{bullets(by_image)}")
-    return replace(source, items=items, dropped=Counter())
+    require(detections, f"{boxes} holds no detections.")
+    resolved = resolve_images(boxes, detections, candidates, settings.image_ids)
+    items = [replace(item, annotations=[*resolved.detections.get(place, ())]) for place, item in enumerate(items)]
+    if not settings.annotations:
+        items = [_with_detectors_id(item) for item in items]
+    dropped = listing.dropped + Counter({"detection on an unknown image": resolved.unmatched})
+    return replace(listing, items=items, dropped=dropped)
 
 
-def _by_file_name(images: Path, detections: list[CocoAnnotation], exif_masks: ExifMasks | None) -> Source:
-    """Detectors that are given a folder take each file's stem for its id."""
-    names = {
-        category_id: category_id for category_id in sorted({key(detection.category_id) for detection in detections})
-    }
-    used = {key(detection.image_id) for detection in detections}
+def _as_coco(folder: Source, detections: list[Detection], settings: PredictSettings) -> Source:
+    """Without an annotation file, a category is called by its id."""
+    category_ids = sorted({key(detection.category_id) for detection in detections}, key=natural_key)
+    names = {category_id: category_id for category_id in category_ids}
     items = []
-    for photo in list_images(images):
+    for photo in folder.items:
+        if not isinstance(photo, FolderItem):
+            raise PlapError("A detector's results name files, so give the images as files.")
         stem = PurePosixPath(photo.file_name).stem
-        image = CocoImage(int(stem) if stem.isdecimal() and stem not in used else stem, photo.file_name)
-        items.append(CocoItem(photo.id, photo.files, image, [], photo.file_name, names, True, exif_masks))
-    repeated = [
-        image_id
-        for image_id, uses in Counter(key(item.image.id) for item in items).items()
-        if uses > 1 and image_id in used
-    ]
-    require(not repeated, f"Several files under {images} could be these ids. Pass --annotations.{bullets(repeated)}")
-    categories = [Category(number, name) for number, name in enumerate(names, 1)]
-    return Source(dataset="folder", split="train", items=items, categories=categories)
+        image = CocoImage(int(stem) if stem.isdecimal() else stem, photo.file_name)
+        items.append(CocoItem(photo.id, photo.files, image, [], photo.file_name, names, True, settings.exif_masks))
+    categories = [Category(number, name, (name,)) for number, name in enumerate(names, 1)]
+    return replace(folder, items=items, categories=categories)
 
 
-def upright_boxes(
-    item: CocoItem, header: Header, min_score: float, dropped: Dropped
-) -> list[tuple[CocoAnnotation, list[float]]]:
-    """Each usable annotation with its box as left, top, right, bottom on the upright picture."""
+def _with_detectors_id(item: CocoItem) -> CocoItem:
+    if not item.annotations:
+        return item
+    return replace(item, image=msgspec.structs.replace(item.image, id=item.annotations[0].image_id))
+
+
+def upright_boxes(item: CocoItem, header: Header) -> list[list[float]]:
+    """Each annotation's box as left, top, right, bottom on the upright picture, cut to fit it."""
     swaps, *flipped = turns(item.orientation(header))
     size = np.array([header.width, header.height])
     boxes = []
-    for annotation in item.annotations:
-        try:
-            numbers = msgspec.json.decode(annotation.bbox, type=tuple[float, float, float, float], strict=False)
-        except msgspec.DecodeError as error:
-            raise BadInput("unusable box", f"{item.files[0]} has a bbox that is not four numbers") from error
-        corners = np.cumsum(np.reshape(numbers, (2, 2)), 0)
-        if swaps:
-            corners = corners[:, ::-1]
-        corners = np.sort(np.where(flipped, size - corners, corners), 0).clip(0, size)
-        if annotation.score is not None and annotation.score < min_score:
-            dropped["box below --min-score"] += 1
-        elif (corners[0] == corners[1]).any():
-            dropped["box with no area in the image"] += 1
-        else:
-            boxes.append((annotation, corners.ravel().tolist()))
+    for corners in labelled_corners(item):
+        turned = corners[:, ::-1] if swaps else corners
+        turned = np.where(flipped, size - turned, turned)
+        boxes.append(np.sort(turned, axis=0).clip(0, size).ravel().tolist())
     return boxes
+
+
+def labelled_corners(item: CocoItem) -> list[np.ndarray]:
+    """Each annotation's two corners, 2 x 2, as it was labelled. A rotated box gives the upright one around it."""
+    boxes = [annotation.box() for annotation in item.annotations]
+    corners = []
+    for annotation, box in zip(item.annotations, boxes, strict=True):
+        if box is None:
+            raise BadInput("unusable box", f"{item.files[0]} has a bbox that is not four numbers: x, y, width, height")
+        size = np.array(box[2:])
+        centre = box[:2] + size / 2
+        if angle := math.radians(_rotation(item, annotation)):
+            cosine, sine = abs(math.cos(angle)), abs(math.sin(angle))
+            size = np.array([[cosine, sine], [sine, cosine]]) @ size
+        corners.append(np.array([centre - size / 2, centre + size / 2]))
+    if boxes and 0 < np.abs(np.array(boxes)).max() <= 1.01:  # A detector's boxes may pass the border a little.
+        raise BadInput(
+            "unusable box", f"{item.files[0]} has boxes from 0 to 1; COCO's are x, y, width, height in pixels"
+        )
+    return corners
+
+
+def _rotation(item: CocoItem, annotation: CocoAnnotation) -> float:
+    # The box of a mask, such as CVAT writes for a rotated ellipse, already lies around the rotated shape.
+    if annotation.has_mask or b'"rotation"' not in bytes(annotation.attributes):
+        return 0
+    try:
+        rotation = msgspec.json.decode(annotation.attributes, type=_Attributes, strict=False).rotation or 0
+    except msgspec.DecodeError:
+        rotation = math.nan
+    if not math.isfinite(rotation):
+        raise BadInput("unusable box", f"{item.files[0]} has a box whose rotation is not a number")
+    return rotation

@@ -1,21 +1,27 @@
 """Checkpoints: trained weights in safetensors, with the identity of the base they were trained on."""
 
 import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from lca.data.fingerprints import Fingerprints
 from lca.hardware import Hardware
 from lca.modeling.backbone import Backbone, Base
 from lca.modeling.loading import load_backbone
 from lca.modeling.segmenter import Additions, Segmenter
 from plap.errors import PlapError, require
-from plap.paths import user_path
+from plap.files import user_path
 from plap.text_files import read_json
 
 log = logging.getLogger("lca")
@@ -23,6 +29,9 @@ log = logging.getLogger("lca")
 FORMAT = "plap-lca-checkpoint"
 VERSION = 1
 BEST, LAST, SETTINGS = "best.safetensors", "last.safetensors", "settings.json"
+
+_STARTS_AT_ZERO = re.compile(r"pointwise|channel\.mlp\.2|log_gain\.2|residual")
+_STRETCH = 256
 
 
 class Description(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,27 +47,62 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     validation_miou: float | None = None
     trained_on: tuple[str, ...] = ()
     chosen_on: str | None = None
-    """Digests of the sets' photographs, so that a score on them is not taken for a held-out one."""
+    """Digests of whole sets' photographs."""
+    training_pictures: Fingerprints | None = None
+    validation_pictures: Fingerprints | None = None
 
 
 def encode_tensors(tensors: dict[str, Tensor], description: Any) -> bytes:
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    return save(stored, {"lca": msgspec.json.encode(description).decode()})
+    fields = msgspec.to_builtins(description)
+    fields["checksum"] = _checksum(stored, fields)
+    return save(stored, {"lca": msgspec.json.encode(fields).decode()})
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the description, once they are seen to be as they were written."""
+    with reporting_damage(path), safe_open(path, "pt") as file:
+        fields = msgspec.json.decode((file.metadata() or {}).get("lca", "{}"), type=dict[str, Any])
+        require(fields.get("format") == FORMAT, f"{path} was not written by `lca train`, or its header is damaged.")
+        require(
+            fields["version"] == VERSION,
+            f"{path} has checkpoint format {fields['version']}, newer than the {VERSION} this release reads. "
+            "Upgrade PLAP-LCA.",
+        )
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is not a dict)
+        _check_intact(tensors, fields)
+    return tensors, fields
+
+
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
     try:
-        with safe_open(path, "pt") as file:
-            description = msgspec.json.decode((file.metadata() or {}).get("lca", "{}"))
-            require(description.get("format") == FORMAT, f"{path} was not written by `lca train`.")
-            require(
-                description["version"] == VERSION,
-                f"{path} has checkpoint format {description['version']}, newer than the {VERSION} this release "
-                "reads. Upgrade PLAP-LCA.",
-            )
-            return file.get_tensors(), description
-    except (SafetensorError, OSError, ValueError) as error:
-        raise PlapError(f"{path} is damaged or is not a safetensors file: {error}") from error
+        yield
+    except (SafetensorError, OSError, ValueError, LookupError, RuntimeError) as error:
+        raise PlapError(f"{path} is damaged or is not a checkpoint: {str(error)[:400]}. Copy it again.") from error
+
+
+def _checksum(tensors: dict[str, Tensor], fields: dict[str, Any]) -> str:
+    digest = xxhash.xxh3_128(msgspec.json.encode(fields, order="sorted"))
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{list(tensor.shape)}{tensor.dtype}".encode())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _check_intact(tensors: dict[str, Tensor], fields: dict[str, Any]) -> None:
+    checksum = fields.pop("checksum", None)
+    if checksum is not None and checksum != _checksum(tensors, fields):
+        raise ValueError("it does not match its checksum")
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise ValueError(f"{name} holds values that are not finite")
+        # Without a checksum, the mark of an interrupted copy is zeros among weights that began as random numbers.
+        if checksum is None and name.endswith(".weight") and not _STARTS_AT_ZERO.search(name):
+            values = tensor.reshape(-1)
+            stretches = values[: len(values) // _STRETCH * _STRETCH].view(-1, _STRETCH)
+            if not stretches.any(1).all():
+                raise ValueError(f"part of {name} has been overwritten with zeros")
 
 
 @dataclass(frozen=True)
@@ -72,12 +116,12 @@ class Checkpoint:
         name = self.description.base.name
         if source is None and "/" not in name:
             settings = self.path.with_name(SETTINGS)
-            source = read_json(settings, "a run's settings").get("backbone") if settings.is_file() else None
+            source = read_json(settings, "a run's settings", dict).get("backbone") if settings.is_file() else None
             require(
                 source and Path(source).exists(),
                 f"{self.path} was trained on the local weights {name}. Say where they are with --backbone.",
             )
-        return load_backbone(source or name, size or self.description.image_size, hardware)
+        return load_backbone(source or name, self.description.image_size if size is None else size, hardware)
 
     def attach(self, backbone: Backbone) -> Segmenter:
         trained_on = self.description.base
@@ -86,8 +130,9 @@ class Checkpoint:
             f"{self.path} was trained on {trained_on.name} ({trained_on.digest[:8]}), and these base weights are "
             f"{backbone.base.name} ({backbone.base.digest[:8]}). Its masks would be wrong on them.",
         )
-        model = Segmenter(backbone, self.description.additions)
-        model.load_state_dict(self.weights, strict=True)
+        with reporting_damage(self.path):
+            model = Segmenter(backbone, self.description.additions)
+            model.load_state_dict(self.weights, strict=True)
         return model.requires_grad_(False)
 
 
@@ -101,7 +146,8 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
         path = found[0]
     weights, fields = read_tensors(path)
     require("optimizer" not in fields, f"{path} is only for resuming. Use {BEST} or {LAST} beside it.")
-    description = msgspec.convert(fields, Description)
+    with reporting_damage(path):
+        description = msgspec.convert(fields, Description)
     if _is_unfinished(path, description):
         log.warning("%s is from step %d of %d: the run is unfinished.", path, description.step, description.steps)
     return Checkpoint(path, description, weights)
@@ -113,5 +159,6 @@ def _is_unfinished(path: Path, description: Description) -> bool:
     if description.validation_miou is None:
         return True
     # A finished run's best may be from an earlier step.
-    last = path.with_name(LAST)
-    return last.is_file() and read_tensors(last)[1]["step"] < description.steps
+    with suppress(PlapError):
+        return read_tensors(path.with_name(LAST))[1]["step"] < description.steps
+    return False

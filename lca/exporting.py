@@ -1,8 +1,9 @@
 """`lca export`: a run in a form that needs none of our code."""
 
+import io
 import json
 import logging
-import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,8 +13,8 @@ from lca.modeling.framing import Framing
 from lca.modeling.segmenter import Segmenter
 from lca.predictor import load_segmenter
 from lca.settings import FULL_SIZE
-from plap.errors import bullets, require, require_choice
-from plap.paths import user_path
+from plap.errors import require, require_choice
+from plap.files import Destination, user_path
 
 log = logging.getLogger("lca")
 
@@ -27,13 +28,19 @@ def export(
     """Write the files into the folder `out` and return their paths. Nothing is left if a check fails."""
     require_choice("--format", format, _FILES)
     folder = user_path(out)
-    present = [folder / name for name in _FILES[format] if (folder / name).exists()]
-    require(overwrite or not present, f"These exist already. Pass --overwrite to replace them:{bullets(present)}")
+    destination = Destination(
+        folder=folder,
+        what="an earlier export",
+        names=_FILES[format],
+        is_ours=lambda path: True,  # Nothing else has these names, and --overwrite asks for them.
+        inputs=[user_path(path) for path in (run, backbone) if path],
+        overwrite=overwrite,
+    )
+    destination.check()
     model, framing = load_segmenter(run, backbone, None, choose_hardware("cpu", "float32"))
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as draft:
-        (_write_onnx if format == "onnx" else _write_sam)(model, framing, Path(draft))
-        return [path.replace(folder / path.name) for path in sorted(Path(draft).iterdir())]
+    with replace(destination, inputs=[model.backbone.path]).draft() as draft:
+        (_write_onnx if format == "onnx" else _write_sam)(model, framing, draft)
+        return [folder / path.name for path in sorted(draft.iterdir())]
 
 
 def _write_onnx(model: Segmenter, framing: Framing, folder: Path) -> None:
@@ -64,4 +71,7 @@ def _write_sam(model: Segmenter, framing: Framing, folder: Path) -> None:
     require(weights, f"{model.backbone.base.name} has no segment_anything checkpoint format. Use --format onnx.")
     if framing.image_size != FULL_SIZE or framing.stretch:
         log.warning("segment_anything pads to %d px, which is not how this decoder was tuned.", FULL_SIZE)
-    torch.save(weights, folder / "sam.pth")
+    # Given a path, torch reports a full disk as an internal error.
+    serialised = io.BytesIO()
+    torch.save(weights, serialised)
+    (folder / "sam.pth").write_bytes(serialised.getbuffer())

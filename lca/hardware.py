@@ -45,7 +45,6 @@ class Hardware:
 
     def loader_workers(self, asked: int | None) -> int:
         """On a CPU the model needs every core; beside a card, the loader does."""
-        require(asked is None or asked >= 0, "--workers must be 0 or more.")
         if asked is not None:
             return asked
         cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -16,6 +16,7 @@ from lca.modeling.segmenter import Segmenter
 from lca.predictor import DropInSam, Predictor
 from plap.codecs import Pixels
 from plap.errors import needs_extra
+from plap.images import ReadOptions
 from plap.sources.demo import DemoItem
 
 with needs_extra("onnx"):
@@ -107,7 +108,7 @@ def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
 def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels | None = None) -> float:
     """The lowest IoU between onnxruntime's masks and PyTorch's, over a box, a click and a click with a mask."""
     if pixels is None:
-        pixels = DemoItem("onnx-check", (), seed=0).load(Counter()).image.pixels()
+        pixels = DemoItem("onnx-check", (), seed=0).load(Counter(), ReadOptions()).image.pixels()
     height, width = size = pixels.shape[:2]
     encoder, decoder = (
         onnxruntime.InferenceSession(folder / name, providers=["CPUExecutionProvider"]) for name in (ENCODER, DECODER)

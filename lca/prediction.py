@@ -1,11 +1,9 @@
 """`lca predict`: masks for users' own images, as a COCO dataset with overlays."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,150 +11,172 @@ import numpy as np
 import torch
 from segment_anything import SamAutomaticMaskGenerator
 
-from lca.box_files import open_boxes, upright_boxes
+from lca.box_files import upright_boxes
 from lca.hardware import explaining_memory
-from lca.prediction_folder import Found, PredictionFolder, check_folder
+from lca.prediction_folder import ANNOTATIONS, Prediction, PredictionWriter, check_folder
+from lca.prediction_inputs import UNNAMED, Images, open_inputs, read_item
 from lca.predictor import Predictor, load
+from lca.settings import PredictSettings
 from plap.codecs import Pixels
-from plap.errors import BadInput, require
-from plap.images import Photo, read_photo
+from plap.errors import BadInput, bullets, refuse_unused
+from plap.files import user_path
+from plap.images import Photo, ReadOptions
 from plap.masks import Rle
-from plap.paths import user_path
+from plap.options import take
 from plap.progress import Progress, silent
-from plap.records import number_categories
-from plap.sources.base import Dropped, Item, Source
+from plap.sources.base import Dropped, Item
 from plap.sources.checking import check_items, unusable
 from plap.sources.coco import CocoItem
-from plap.sources.folder import list_images
-from plap.sources.orientation import ExifMasks
+from plap.sources.coco_file import key
 
 log = logging.getLogger("lca")
 
-_MASK_PIXELS = 2**25  # upscaled at a time
+_MASK_PIXELS = 2**25  # Upscaled at a time.
+_FEATURE_CELL = 16  # The side, in the model's input, of the patch that one image feature stands for.
 
-Numbers = Sequence[Sequence[float]]
+Rows = Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """It stands for its folder wherever a path is wanted, as in `plap.generate("coco", root=predictions)`."""
+
     annotations: Path
     images: int
     masks: int
     dropped: dict[str, int]
+    without_mask: list[str]
+    """Each prompt that gave no mask, with its image and the reason."""
+
+    def __fspath__(self) -> str:
+        return str(self.annotations.parents[1])
 
 
 @explaining_memory("Use a smaller --image-size, or --device cpu.")
 def predict(
-    images: str | Path | None = None,
+    images: Images | None = None,
     *,
-    model: str | Path | None = None,
-    box: Numbers = (),
-    point: Numbers = (),
-    boxes: str | Path | None = None,
-    annotations: str | Path | None = None,
-    min_score: float = 0.0,
-    exif_masks: ExifMasks | None = None,
-    category: str = "object",
-    out: str | Path = "predictions",
-    overlays: bool = True,
-    skip_bad: bool = False,
-    overwrite: bool = False,
+    model: str | Path | Predictor | None = None,
     progress: Progress = silent,
-    **loading: Any,
+    **options: Any,
 ) -> Predictions:
-    """The arguments are the options of `lca predict`; `loading` are those of `lca.load`."""
-    _check_prompts(box, point, boxes)
-    source = _open(images, boxes, annotations, exif_masks, category)
-    folder = user_path(out)
-    label_files = [user_path(path) for path in (boxes, annotations) if path]
-    check_folder(folder, [*label_files, *(item.files[0] for item in source.items)], overwrite)
-    check_items(source.items, skip_bad, progress)
-    predictor = load(model, **loading)
+    """`options` are the fields of `PredictSettings` and `ReadOptions`, and the arguments of `lca.load`."""
+    settings, reading = take(PredictSettings, options), take(ReadOptions, options)
+    source = open_inputs(images, settings)
+    folder = user_path(settings.out)
+    label_files = [user_path(path) for path in (settings.boxes, settings.annotations) if path]
+    destination = check_folder(
+        folder, [*label_files, *(path for item in source.items for path in item.files)], settings.overwrite
+    )
+    dropped = source.dropped + check_items(source.items, reading, settings.skip_bad, progress)
 
-    dataset = PredictionFolder(source, folder, overlays)
-    dropped = Counter(source.dropped)
-    for done, item in enumerate(source.items, 1):
-        try:
-            photo = read_photo(item.files[0])
-            if isinstance(item, CocoItem):
-                found = _from_file(predictor, photo, item, min_score, dropped)
-            elif box or point:
-                found = [Found(category, *scored) for scored in _from_options(predictor, photo, item, box, point)]
+    with destination.draft() as draft:
+        job = _Job(_predictor(model, options), settings, dropped)
+        writer = PredictionWriter(source, draft, settings.overlays)
+        for done, item in enumerate(source.items, 1):
+            try:
+                photo = read_item(item, reading)
+                writer.add(item, photo, job.segment(item, photo))
+            except BadInput as problem:
+                if not settings.skip_bad:
+                    raise unusable([problem]) from problem
+                log.warning("Skipped. %s", problem)
+                dropped[problem.reason] += 1
+            progress("Predicting", done, len(source.items))
+        writer.finish(job.predictor.model.image_encoder.backbone.base.name)
+    if job.without_mask:
+        log.warning("These prompts gave no mask:%s", bullets(job.without_mask, 20))
+    return Predictions(
+        folder / ANNOTATIONS, len(writer.images), len(writer.annotations), dict(+dropped), job.without_mask
+    )
+
+
+def _predictor(model: str | Path | Predictor | None, loading: dict[str, Any]) -> Predictor:
+    if isinstance(model, Predictor):
+        refuse_unused("a model that is loaded already", **loading)
+        return model
+    return load(model, **loading)
+
+
+@dataclass
+class _Job:
+    """Segments one image after another, and keeps account of the prompts that give nothing."""
+
+    predictor: Predictor
+    settings: PredictSettings
+    dropped: Dropped = field(default_factory=Counter)
+    without_mask: list[str] = field(default_factory=list)
+
+    def segment(self, item: Item, photo: Photo) -> list[Prediction]:
+        if isinstance(item, CocoItem):
+            return self._from_file(item, photo)
+        if self.settings.boxes_given or self.settings.points_given:
+            return self._from_options(item, photo)
+        found = _everything(self.predictor, photo.pixels())
+        return [Prediction(UNNAMED, rle, score) for rle, score in found if rle.area]
+
+    def _from_file(self, item: CocoItem, photo: Photo) -> list[Prediction]:
+        usable = []
+        for annotation, box in zip(item.annotations, upright_boxes(item, photo.header), strict=True):
+            if annotation.score is not None and annotation.score < self.settings.min_score:
+                self.dropped["box below --min-score"] += 1
+            elif box[0] == box[2] or box[1] == box[3]:
+                self.dropped["box with no area in the image"] += 1
+                self.without_mask.append(
+                    f"{item.file_name}, bbox {_shown(annotation.box() or ())}: it has no area there"
+                )
             else:
-                found = [Found(category, *scored) for scored in _everything(predictor, photo.pixels())]
-        except BadInput as problem:
-            if not skip_bad:
-                raise unusable([problem]) from problem
-            log.warning("Skipped. %s", problem)
-            dropped[problem.reason] += 1
+                usable.append((annotation, box))
+        masks = _prompted(self.predictor, photo.pixels(), [box for _, box in usable], []) if usable else []
+        predictions = []
+        for (annotation, box), (rle, predicted_iou) in zip(usable, masks, strict=True):
+            if rle.area:
+                score = predicted_iou if annotation.score is None else annotation.score
+                is_crowd = item.keep_crowds and bool(annotation.iscrowd)
+                predictions.append(Prediction(key(annotation.category_id), rle, score, is_crowd))
+            else:
+                self._note_empty(f"{item.file_name}, {item.category_of(annotation)}", box, photo)
+        return predictions
+
+    def _from_options(self, item: Item, photo: Photo) -> list[Prediction]:
+        boxes, points = self.settings.boxes_given, self.settings.points_given
+        width, height = photo.header.width, photo.header.height
+        name = item.files[0] if item.files else item.id
+        points_inside = all(0 <= x < width and 0 <= y < height for x, y, _ in points)
+        boxes_inside = all(x0 < width and y0 < height and x1 > 0 and y1 > 0 for x0, y0, x1, y1 in boxes)
+        if not (points_inside and boxes_inside):
+            raise BadInput("prompt outside the image", f"{name} is {width}×{height}")
+
+        if boxes:
+            prompts = boxes
+            masks = _prompted(self.predictor, photo.pixels(), boxes, [points] * len(boxes) if points else [])
         else:
-            dropped["mask with no pixels"] += sum(not mask.rle.area for mask in found)
-            dataset.add(item, photo, [mask for mask in found if mask.rle.area])
-        progress("Predicting", done, len(source.items))
-    path = dataset.save(predictor.model.image_encoder.backbone.base.name)
-    return Predictions(path, len(dataset.images), len(dataset.annotations), dict(+dropped))
+            prompts = [[x, y] for x, y, label in points if label]
+            background = [[x, y, label] for x, y, label in points if not label]
+            masks = _prompted(self.predictor, photo.pixels(), [], [[[x, y, 1], *background] for x, y in prompts])
+        for prompt, (rle, _) in zip(prompts, masks, strict=True):
+            if not rle.area:
+                self._note_empty(str(name), prompt, photo)
+        return [Prediction(UNNAMED, rle, score) for rle, score in masks if rle.area]
+
+    def _note_empty(self, name: str, prompt: Sequence[float], photo: Photo) -> None:
+        kind, reason = "point", "the model finds no object there"
+        if len(prompt) == 4:
+            kind = "box"
+            scale = self.predictor.model.framing.scale((photo.header.height, photo.header.width))
+            width, height = np.subtract(prompt[2:], prompt[:2]) * scale
+            if min(width, height) < _FEATURE_CELL:
+                size = f"{width:.1f}×{height:.1f} px"
+                reason = f"at {size} in the model's input it is too small; crop the image, or raise --image-size"
+        self.dropped["mask with no pixels"] += 1
+        self.without_mask.append(f"{name}, {kind} {_shown(prompt)}: {reason}")
 
 
-def _check_prompts(box: Numbers, point: Numbers, boxes: object) -> None:
-    require(not (boxes and (box or point)), "Give --boxes FILE, or --box and --point, not both.")
-    require(all(map(math.isfinite, chain(*box, *point))), "--box and --point take finite numbers.")
-    for corners in box:
-        require(
-            len(corners) == 4 and corners[0] < corners[2] and corners[1] < corners[3],
-            "A --box is X0,Y0,X1,Y1 with X0 < X1 and Y0 < Y1.",
-        )
-    for click in point:
-        require(len(click) >= 2 and list(click[2:]) in ([], [0], [1]), "A --point is X,Y, or X,Y,0 for background.")
-    on_object = [click for click in point if list(click[2:]) != [0]]
-    require(len(box) < 2 or not on_object, "With several boxes it is unclear which a --point belongs to.")
-    require(box or on_object or not point, "Background points need a --box or a point on the object.")
+def _shown(numbers: Sequence[float]) -> str:
+    return ",".join(f"{number:g}" for number in numbers)
 
 
-def _open(images: Any, boxes: Any, annotations: Any, exif_masks: ExifMasks | None, category: str) -> Source:
-    images, boxes, annotations = (path and user_path(path).absolute() for path in (images, boxes, annotations))
-    require(images or boxes, "Name an image, a folder of images, or a COCO file with --boxes.")
-    require(not images or images.exists(), f"{images} does not exist.")
-    if boxes:
-        source = open_boxes(boxes, images, annotations, exif_masks)
-    else:
-        source = Source(
-            dataset="folder", split="train", items=list_images(images), categories=number_categories([category])
-        )
-    require(source.items, f"{images or boxes} holds no images.")
-    return source
-
-
-def _from_file(predictor: Predictor, photo: Photo, item: CocoItem, min_score: float, dropped: Dropped) -> list[Found]:
-    usable = upright_boxes(item, photo.header, min_score, dropped)
-    masks = _prompted(predictor, photo.pixels(), [box for _, box in usable], []) if usable else []
-    return [
-        Found(
-            item.category_of(annotation),
-            rle,
-            score if annotation.score is None else annotation.score,
-            item.keep_crowds and bool(annotation.iscrowd),
-        )
-        for (annotation, _), (rle, score) in zip(usable, masks, strict=True)
-    ]
-
-
-def _from_options(
-    predictor: Predictor, photo: Photo, item: Item, box: Numbers, point: Numbers
-) -> list[tuple[Rle, float]]:
-    width, height = photo.header.width, photo.header.height
-    points_inside = all(0 <= x < width and 0 <= y < height for x, y, *_ in point)
-    if not points_inside or not all(x0 < width and y0 < height and x1 > 0 and y1 > 0 for x0, y0, x1, y1 in box):
-        raise BadInput("prompt outside the image", f"{item.files[0]} is {width}×{height}")
-    clicks = [[*click, 1][:3] for click in point]
-    background = [click for click in clicks if not click[2]]
-    if box:
-        return _prompted(predictor, photo.pixels(), box, [clicks] * len(box) if clicks else [])
-    return _prompted(predictor, photo.pixels(), [], [[click, *background] for click in clicks if click[2]])
-
-
-def _prompted(
-    predictor: Predictor, pixels: Pixels, boxes: Numbers, clicks: Sequence[Numbers]
-) -> list[tuple[Rle, float]]:
+def _prompted(predictor: Predictor, pixels: Pixels, boxes: Rows, clicks: Sequence[Rows]) -> list[tuple[Rle, float]]:
     """A mask for each object; `clicks` holds each one's (x, y, label)s."""
     predictor.set_image(pixels)
     size, transform = pixels.shape[:2], predictor.transform

@@ -1,112 +1,150 @@
 """What `lca predict` writes: upright images, overlays, and a COCO file in the layout that CVAT imports."""
 
+import hashlib
 import json
-from collections.abc import Iterable
+import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lca.settings import MODEL_LABELLED
 from plap import codecs
-from plap.errors import bullets, require
+from plap.errors import PlapError, bullets, require
+from plap.files import LITTER, WORK, Destination, refuse_foreign
 from plap.images import Photo
 from plap.masks import Rle
 from plap.overlay import overlay, shrink
-from plap.saving import save_file
-from plap.shards.storage import Folder
 from plap.sources.base import PREDICTIONS_MARK, Item, Source
 from plap.sources.coco import CocoItem
+from plap.sources.coco_file import key
+from plap.text_files import read_json
+
+log = logging.getLogger("lca")
 
 ANNOTATIONS = "annotations/instances_default.json"
-_DRAFT = ".draft"
 _OVERLAY_SIDE = 1600
 
 
-class Found(NamedTuple):
-    category: str
+class Prediction(NamedTuple):
+    category_id: str
+    """As the source spells it."""
     rle: Rle
     score: float
     is_crowd: bool = False
 
 
-def check_folder(folder: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+def check_folder(folder: Path, inputs: list[Path], overwrite: bool) -> Destination:
     inside = [path for path in inputs if path.resolve().is_relative_to(folder.resolve())]
     require(not inside, f"--out {folder} holds files to be read. Choose another.{bullets(inside, 3)}")
-    names = Folder(folder).sizes()
-    require(
-        not names or PREDICTIONS_MARK in names,
-        f"{folder} holds other files. Choose a new or empty --out.{bullets(names)}",
+    what = "an earlier prediction"
+    if folder.is_dir() and not (folder / PREDICTIONS_MARK).exists():
+        refuse_foreign(folder, what, [path.name for path in folder.iterdir() if not path.name.startswith(WORK)])
+    destination = Destination(
+        folder=folder,
+        what=what,
+        names=["images", "overlays", ANNOTATIONS],
+        is_ours=_EarlierFiles(folder),
+        overwrite=overwrite,
     )
-    require(
-        overwrite or not (folder / ANNOTATIONS).exists(),
-        f"{folder} holds predictions. Pass --overwrite to replace them.",
-    )
+    destination.check()
+    return destination
 
 
-class PredictionFolder:
-    """Files gather in a draft folder, and replace earlier predictions only when all are there."""
+class _EarlierFiles:
+    """Tells the files that the folder's annotation file accounts for from any that a user has put there."""
 
-    def __init__(self, source: Source, folder: Path, overlays: bool) -> None:
-        self.source, self.folder, self.overlays = source, folder, overlays
-        self.category_ids = {category.name: category.id for category in source.categories}
-        self.keep_ids = all(isinstance(item, CocoItem) and isinstance(item.image.id, int) for item in source.items)
+    def __init__(self, folder: Path) -> None:
+        self.hashes: dict[Path, str | None] = {}
+        with suppress(PlapError, LookupError, TypeError, AttributeError):
+            document = read_json(folder / ANNOTATIONS, "a COCO file")
+            if document["info"]["description"].startswith(MODEL_LABELLED):
+                self.hashes[folder / ANNOTATIONS] = None
+                for image in document["images"]:
+                    self.hashes[folder / "images" / image["file_name"]] = image.get("sha256")
+                    self.hashes[(folder / "overlays" / image["file_name"]).with_suffix(".jpg")] = None
+
+    def __call__(self, path: Path) -> bool:
+        if path not in self.hashes:
+            return path.name in LITTER
+        return self.hashes[path] in (None, hashlib.sha256(path.read_bytes()).hexdigest())
+
+
+class PredictionWriter:
+    def __init__(self, source: Source, draft: Path, overlays: bool) -> None:
+        self.source, self.draft, self.overlays = source, draft, overlays
+        self.categories = _numbered_categories(source)
+        image_ids = {item.image.id for item in source.items if isinstance(item, CocoItem)}
+        self.keeps_ids = len(image_ids) == len(source.items) and all(isinstance(own, int) for own in image_ids)
         self.images: list[dict[str, Any]] = []
         self.annotations: list[dict[str, Any]] = []
-        save_file(folder / PREDICTIONS_MARK, b"")
-        Folder(folder).remove(_DRAFT)
 
-    def add(self, item: Item, photo: Photo, found: list[Found]) -> None:
+    def add(self, item: Item, photo: Photo, predictions: list[Prediction]) -> None:
         file_name = f"{item.id}.{'jpg' if photo.format == 'jpeg' else 'png'}"
-        save_file(self.folder / _DRAFT / "images" / file_name, photo.data)
+        self._write(f"images/{file_name}", photo.data)
         if self.overlays:
-            masks = (mask.rle.decode() for mask in sorted(found, key=lambda mask: -mask.rle.area))
+            largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
+            masks = (prediction.rle.decode() for prediction in largest_first)
             drawn = overlay(shrink(photo.pixels(), _OVERLAY_SIDE), masks)
-            save_file(self.folder / _DRAFT / "overlays" / f"{item.id}.jpg", codecs.encode(drawn, "jpeg"))
+            self._write(f"overlays/{item.id}.jpg", codecs.encode(drawn, "jpeg"))
         image = {
             "id": len(self.images) + 1,
             "file_name": file_name,
             "width": photo.header.width,
             "height": photo.header.height,
+            "sha256": hashlib.sha256(photo.data).hexdigest(),
         }
         if isinstance(item, CocoItem):
-            image |= {"id": item.image.id} if self.keep_ids else {}
+            image |= {"id": item.image.id} if self.keeps_ids else {}
             image |= {} if item.image.license is None else {"license": item.image.license}
         self.images.append(image)
         self.annotations += [
             {
                 "id": number,
                 "image_id": image["id"],
-                "category_id": self.category_ids[mask.category],
-                "segmentation": mask.rle.to_coco(),
-                "area": mask.rle.area,
-                "bbox": mask.rle.box,
-                "iscrowd": int(mask.is_crowd),
-                "score": round(mask.score, 4),
+                "category_id": self.categories[prediction.category_id]["id"],
+                "segmentation": prediction.rle.to_coco(),
+                "area": prediction.rle.area,
+                "bbox": prediction.rle.box,
+                "iscrowd": int(prediction.is_crowd),
+                "score": round(prediction.score, 4),
             }
-            for number, mask in enumerate(found, len(self.annotations) + 1)
+            for number, prediction in enumerate(predictions, len(self.annotations) + 1)
         ]
 
-    def save(self, backbone: str) -> Path:
+    def finish(self, backbone: str) -> None:
+        require(self.images, "No image could be used, so nothing was written.")
         document = {
-            "info": {
-                "description": f"Masks model-labelled by PLAP-LCA on {backbone}.",
-                "source": self.source.credit.get("info"),
-            },
+            "info": {"description": f"{MODEL_LABELLED} on {backbone}.", "source": self.source.credit.get("info")},
             # A blank licence would mark the file as CVAT's, whose crowds are not crowds.
             "licenses": [
                 licence
                 for licence in self.source.credit.get("licenses", [])
                 if isinstance(licence, dict) and licence.get("name")
             ],
-            "categories": [
-                {"id": category.id, "name": category.name, "supercategory": ""} for category in self.source.categories
-            ],
+            "categories": list(self.categories.values()),
             "images": self.images,
             "annotations": self.annotations,
         }
-        files = Folder(self.folder)
-        files.remove(ANNOTATIONS)
-        for name in ("images", "overlays"):
-            files.remove(name)
-            if (draft := self.folder / _DRAFT / name).exists():
-                draft.rename(self.folder / name)
-        files.remove(_DRAFT)
-        return save_file(self.folder / ANNOTATIONS, json.dumps(document).encode())
+        self._write(PREDICTIONS_MARK, b"")
+        self._write(ANNOTATIONS, json.dumps(document).encode())
+
+    def _write(self, name: str, data: bytes) -> None:
+        path = self.draft / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+
+
+def _numbered_categories(source: Source) -> dict[str, dict[str, Any]]:
+    """The output's categories, by the source's ids. Whole numbers are kept, so that the two files can be compared."""
+    names = {source_id: category.name for category in source.categories for source_id in category.source_ids}
+    numbers = {source_id: number for number, source_id in enumerate(names, 1)}
+    if all(source_id.isdecimal() and source_id == str(int(source_id)) for source_id in names):
+        used = {
+            key(entry.category_id) for item in source.items if isinstance(item, CocoItem) for entry in item.annotations
+        }
+        if shift := int("0" in used):
+            log.info("CVAT takes the category id 0 for no category, so each id in the output is one higher.")
+        numbers = {source_id: int(source_id) + shift for source_id in names}
+    return {
+        source_id: {"id": numbers[source_id], "name": name, "supercategory": ""} for source_id, name in names.items()
+    }

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from segment_anything import SamPredictor
 from segment_anything.utils.transforms import ResizeLongestSide
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from lca.modeling.segmenter import Prompts, Segmenter
 from lca.settings import DEFAULT_BACKBONE, FULL_SIZE
 from plap.codecs import Pixels
 from plap.errors import require
+from plap.images import rgb_pixels
 
 
 class _Placed(NamedTuple):
@@ -101,11 +103,16 @@ class DropInSam(nn.Module):
         return self.framing.restore(masks, original_size, input_size)
 
 
-class _SinglePrecisionResize(ResizeLongestSide):
-    """The automatic mask generator sends these coordinates to the device as they are, and MPS has no float64."""
-
+class _Resize(ResizeLongestSide):
     def apply_coords(self, coords: Any, original_size: Size) -> Any:
+        # The automatic mask generator sends these to the device as they are, and MPS has no float64.
         return super().apply_coords(coords, original_size).astype(np.float32)
+
+    @staticmethod
+    def get_preprocess_shape(oldh: int, oldw: int, long_side_length: int) -> Size:
+        # The stock method rounds the short side of a very thin image down to nothing.
+        height, width = ResizeLongestSide.get_preprocess_shape(oldh, oldw, long_side_length)
+        return max(1, height), max(1, width)
 
 
 class Predictor(SamPredictor):
@@ -113,23 +120,56 @@ class Predictor(SamPredictor):
 
     def __init__(self, model: DropInSam) -> None:
         super().__init__(model)
-        self.transform = _SinglePrecisionResize(model.image_encoder.img_size)
+        self.transform = _Resize(model.image_encoder.img_size)
 
     @torch.no_grad()
-    def set_image(self, image: Pixels, image_format: str = "RGB") -> None:
+    def set_image(self, image: Pixels | Image.Image, image_format: str = "RGB") -> None:
         require(image_format in ("RGB", "BGR"), f"image_format must be RGB or BGR, not {image_format!r}.")
-        require(
-            image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] == 3,
-            f"Expected an H x W x 3 uint8 image, not {image.shape} {image.dtype}.",
-        )
+        image = rgb_pixels(image)
         # As the stock method, but a model that stretches its input resizes once instead of twice.
         self.original_size = image.shape[:2]
-        self.input_size = self.transform.get_preprocess_shape(*self.original_size, self.transform.target_length)
+        self.input_size = self.transform.get_preprocess_shape(len(image), image.shape[1], self.transform.target_length)
         canvas = self.model.framing.place(image if image_format == "RGB" else image[..., ::-1])
         self.features = self.model.image_encoder(
             _Placed(canvas[None].to(self.device), self.model.stretch(self.input_size))
         )
         self.is_image_set = True
+
+    def predict(
+        self,
+        point_coords: Any = None,
+        point_labels: Any = None,
+        box: Any = None,
+        mask_input: Any = None,
+        multimask_output: bool = True,
+        return_logits: bool = False,
+    ) -> tuple[Any, Any, Any]:
+        """Masks, predicted IoUs and low-resolution logits, as `SamPredictor.predict` gives them.
+
+        With N x 4 boxes for N other than 1, each of the three gains a first axis of length N. Points are then
+        N x K x 2, their labels N x K, and a mask input N x 1 x h x w.
+        """
+        points, labels, boxes, masks = (_as_array(part) for part in (point_coords, point_labels, box, mask_input))
+        require(boxes is None or boxes.size % 4 == 0, "A box is four numbers: left, top, right, bottom.")
+        if boxes is None or boxes.size == 4:
+            require(points is None or points.ndim == 2, "Give one object's points as K x 2, or use predict_torch.")
+            return super().predict(points, labels, boxes, masks, multimask_output, return_logits)
+
+        boxes = boxes.reshape(-1, 4)
+        for name, part, axes in (("point_coords", points, 3), ("point_labels", labels, 2), ("mask_input", masks, 4)):
+            is_batched = part is None or (part.ndim == axes and len(part) == len(boxes))
+            require(is_batched, f"With {len(boxes)} boxes, {name} needs a first axis of that length too.")
+        parts = (points, labels, boxes, masks)
+        prompts = [[None if part is None else part[row] for part in parts] for row in range(len(boxes))]
+        options = {"multimask_output": multimask_output, "return_logits": return_logits}
+        # With no boxes, an empty prompt shows what shape the empty results have.
+        outputs = [SamPredictor.predict(self, *prompt, **options) for prompt in prompts or [[]]]
+        found, ious, logits = (np.stack(rows)[: len(boxes)] for rows in zip(*outputs, strict=True))
+        return found, ious, logits
+
+
+def _as_array(given: Any) -> Any:
+    return None if given is None else np.asarray(given.cpu() if isinstance(given, Tensor) else given)
 
 
 def load_segmenter(

@@ -1,7 +1,6 @@
 """`plap quality`: the paper's Table 7. It lives here because FSIM and FID need torch, which `plap` never imports."""
 
 import json as json_module
-import pickle
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -17,11 +16,11 @@ from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorIncepti
 from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics_to_metric
 
 from plap.codecs import Pixels
-from plap.errors import PlapError, require
-from plap.paths import user_path
+from plap.errors import PlapError, refuse_unused, require
+from plap.files import OutputFile, user_path
 from plap.progress import Progress, silent
-from plap.saving import check_destination, save_file
-from plap.shards.reader import open_shards
+from plap.shards.reader import Shards, open_shards
+from plap.text_files import read_json
 
 ALL = "all levels"
 
@@ -37,7 +36,7 @@ class Quality:
 
 @torch.inference_mode()
 def measure_quality(
-    shards: str | Path,
+    shards: Shards,
     *,
     limit: int | None = None,
     fid: bool = True,
@@ -47,9 +46,10 @@ def measure_quality(
 ) -> list[Quality]:
     """Grey SSIM, colour FSIM and FID against the clean images, for each level and for all together."""
     shard_set = open_shards(shards)
-    require(shard_set.manifest.severities, f"{shards} has no variants to compare with its images.")
+    require(shard_set.manifest.severities, f"{shard_set} has no variants to compare with its images.")
     require(limit is None or limit >= 1, "--limit must be at least 1.")
-    check_destination(json)
+    refuse_unused("--no-fid", inception=None if fid else inception)
+    output = OutputFile(json, "an earlier table of quality", _is_quality_table) if json else None
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     network = _inception(inception).to(device) if fid else None
 
@@ -77,9 +77,13 @@ def measure_quality(
         ssim, fsim = np.mean(similarities[name], axis=0).tolist()
         distance = _fid(clean_features, features[name]) if network else None
         rows.append(Quality(name, len(similarities[name]), ssim, fsim, distance))
-    if json:
-        save_file(json, json_module.dumps([asdict(row) for row in rows], indent=2).encode())
+    if output:
+        output.save(json_module.dumps([asdict(row) for row in rows], indent=2).encode())
     return rows
+
+
+def _is_quality_table(path: Path) -> bool:
+    return bool(read_json(path, "a table of quality", list[Quality]))
 
 
 def _grey(pixels: Pixels) -> Pixels:
@@ -91,7 +95,7 @@ def _inception(weights: str | Path | None) -> nn.Module:
         return FeatureExtractorInceptionV3(
             "inception", ["2048"], feature_extractor_weights_path=weights and str(user_path(weights))
         )
-    except (OSError, RuntimeError, pickle.UnpicklingError) as error:
+    except Exception as error:  # A download can break, and a broken file fail to load, in many ways.
         raise PlapError(
             f"Cannot load FID's Inception weights ({str(error)[:200]}). Pass torch-fidelity's "
             "weights-inception-2015-12-05-6726825d.pth as --inception FILE, or use --no-fid."

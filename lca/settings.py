@@ -1,9 +1,15 @@
-"""What a training run is. This module imports no torch, so the command line can show its defaults."""
+"""The settings of each command. This module imports no torch, so the command line can show its defaults."""
 
 import math
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
 
-from plap.errors import require, require_choice
+from plap.errors import PlapError, refuse_unused, require, require_choice
+from plap.options import Words, changed_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +39,9 @@ PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
 DEFAULT_EPOCHS = 10
 FULL_SIZE = 1024
+IMAGE_IDS = ("source", "stems", "shards")
+MODEL_LABELLED = "Masks model-labelled by PLAP-LCA"
+"""How `lca predict` describes its output, and so how an evaluation knows it."""
 
 
 def check_image_size(size: int) -> None:
@@ -87,6 +96,14 @@ class TrainSettings:
                 require(0 <= value <= 1, f"{option} must lie between 0 and 1.")
             elif value is not None and name.endswith(("_lr", "_weight")):
                 require(0 <= value < math.inf, f"{option} must be a number, 0 or more.")
+        refuse_unused(f"--method {self.method}", **changed_fields(self, self.unused_fields))
+
+    @property
+    def unused_fields(self) -> list[str]:
+        """Those that the method ignores."""
+        unused = ["blocks", "adapter", "adapter_lr", "gate_lr"] if self.recipe.blocks == 0 else []
+        unused += [] if self.recipe.tunes_decoder else ["decoder_lr"]
+        return unused + ([] if self.recipe.distils else ["distillation_weight"])
 
     @property
     def recipe(self) -> Method:
@@ -95,3 +112,131 @@ class TrainSettings:
     @property
     def peak_adapter_lr(self) -> float:
         return self.recipe.adapter_lr if self.adapter_lr is None else self.adapter_lr
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """How a training run is carried out. These may change when it is resumed."""
+
+    cache_gb: float | None = None
+    compile: bool | None = None
+    """By default, long runs on CUDA are compiled."""
+    save_every: int | None = None
+    """Steps between checkpoints. By default a minute's worth."""
+
+    def __post_init__(self) -> None:
+        require(self.save_every is None or self.save_every >= 1, "--save-every must be at least 1.")
+        require(self.cache_gb is None or self.cache_gb >= 0, "--cache-gb must be 0 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareOptions:
+    device: str | None = None
+    """`cuda`, `cuda:N`, `mps` or `cpu`. By default the first of those present."""
+    precision: str = "auto"
+    workers: int | None = None
+    """Loader processes. By default none on a CPU, and up to 12 for a GPU."""
+
+    def __post_init__(self) -> None:
+        require_choice("--precision", self.precision, PRECISIONS)
+        require(self.workers is None or self.workers >= 0, "--workers must be 0 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings:
+    protocol: str = "standard"
+    image_size: int | None = None
+    """By default the models' own, or 1024."""
+    full_size: bool = False
+    """Also score the stock model at its own 1024 px."""
+    backbone: str | Path | None = None
+    """The base weights. By default those of the runs, or SAM ViT-B."""
+    severity: Words | None = None
+    """The levels to score beside the clean pictures. By default all."""
+    prompt: Words | None = None
+    limit: int | None = None
+    seed: int = 0
+    ap: bool = False
+    image_ids: str | None = None
+    """What the image ids of a results file are, where several readings fit."""
+    json: str | Path | None = None
+    instances: str | Path | None = None
+    report: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("--protocol", self.protocol, PROTOCOLS)
+        require_choice("--image-ids", self.image_ids or "source", IMAGE_IDS)
+        require(self.limit is None or self.limit >= 1, "--limit must be at least 1.")
+        if self.image_size is not None:
+            check_image_size(self.image_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings:
+    box: Any = ()
+    """Left, top, right and bottom: one box or several, as lists, an array or a tensor."""
+    point: Any = ()
+    """x and y, with a third number 0 for background: one point or several."""
+    boxes: str | Path | None = None
+    """A COCO file of boxes, or a detector's results."""
+    annotations: str | Path | None = None
+    image_ids: str | None = None
+    min_score: float = 0.0
+    exif_masks: Literal["upright", "stored"] | None = None
+    category: str = "object"
+    out: str | Path = "predictions"
+    overlays: bool = True
+    skip_bad: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        require(
+            self.boxes is None or isinstance(self.boxes, str | os.PathLike),
+            "`boxes` names a file. Pass coordinates as `box`.",
+        )
+        require_choice("--image-ids", self.image_ids or "source", IMAGE_IDS[:2])
+        require_choice("--exif-masks", self.exif_masks or "upright", ("upright", "stored"))
+        if self.boxes:
+            require(not (self.boxes_given or self.points_given), "Give --boxes FILE, or --box and --point, not both.")
+            refuse_unused("--boxes, which has its own categories", **changed_fields(self, ["category"]))
+        else:
+            refuse_unused("no --boxes", **changed_fields(self, ["annotations", "image_ids", "min_score", "exif_masks"]))
+        on_object = [label for _, _, label in self.points_given if label]
+        require(
+            len(self.boxes_given) < 2 or not on_object, "With several boxes it is unclear which a --point belongs to."
+        )
+        require(
+            self.boxes_given or on_object or not self.points_given,
+            "Background points need a --box or a point on the object.",
+        )
+
+    @cached_property
+    def boxes_given(self) -> list[list[float]]:
+        boxes = _rows("--box", self.box)
+        for box in boxes:
+            is_ordered = len(box) == 4 and box[0] < box[2] and box[1] < box[3]
+            require(is_ordered, "A --box is X0,Y0,X1,Y1 with X0 < X1 and Y0 < Y1.")
+        require(not boxes or max(map(max, boxes)) > 1, "A --box is in pixels, not from 0 to 1.")
+        return boxes
+
+    @cached_property
+    def points_given(self) -> list[list[float]]:
+        """x, y and a label: 1 on the object, 0 off it."""
+        points = [[*point, 1] if len(point) == 2 else point for point in _rows("--point", self.point)]
+        for point in points:
+            require(len(point) == 3 and point[2] in (0, 1), "A --point is X,Y, or X,Y,0 for background.")
+        return points
+
+
+def _rows(option: str, given: Any) -> list[list[float]]:
+    """One row of numbers or several, from lists, arrays or tensors."""
+    try:
+        rows = [] if given is None else list(given)
+        is_flat = bool(rows) and not isinstance(rows[0], Sequence) and getattr(rows[0], "ndim", 0) == 0
+        if is_flat:
+            rows = [rows]
+        numbers = [[float(number) for number in row] for row in rows]
+    except (TypeError, ValueError) as error:
+        raise PlapError(f"{option} takes numbers: one row of them, or several.") from error
+    require(all(math.isfinite(number) for row in numbers for number in row), f"{option} takes finite numbers.")
+    return numbers

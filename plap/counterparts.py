@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from plap.errors import BadInput
-from plap.images import copy_picture, read_header
+from plap.images import Header, ReadOptions, read_header, read_photo
 from plap.lighting.levels import mildest_first
 from plap.output import Output
+from plap.pictures.alignment import misalignment
 from plap.records import Picture, Sample, Variant
 from plap.shards.reader import ShardSet
 from plap.sources.base import Dropped, Item, Source
@@ -29,8 +30,9 @@ class PairedItem(Item):
     reference: Item
     counterparts: tuple[Counterpart, ...]
     """Mildest first."""
-    read: Callable[[Path], Picture]
+    read: Callable[[Path, ReadOptions], Picture]
     trust_rotation: bool
+    check_alignment: bool
 
     @property
     def scene(self) -> str:
@@ -42,38 +44,42 @@ class PairedItem(Item):
             + json.dumps([[counterpart.severity, counterpart.lighting] for counterpart in self.counterparts]).encode()
         )
 
-    def check(self) -> None:
-        self.reference.check()
-        self._check_alignment()
+    def check(self) -> dict[Path, Header]:
+        return self.reference.check() | self._counterpart_headers()
 
-    def _check_alignment(self) -> None:
+    def _counterpart_headers(self) -> dict[Path, Header]:
         header = read_header(self.files[0])
-        for counterpart in self.counterparts:
-            other = read_header(counterpart.path)
+        headers = {counterpart.path: read_header(counterpart.path) for counterpart in self.counterparts}
+        for path, other in headers.items():
             if (other.width, other.height) != (header.width, header.height):
                 first, second = (f"{size.width}×{size.height}" for size in (other, header))
-                raise BadInput("pair of different sizes", f"{counterpart.path} is {first} and {self.files[0]} {second}")
+                raise BadInput("pair of different sizes", f"{path} is {first} and {self.files[0]} {second}")
             # A camera that points down tags the same framing differently from shot to shot.
             undecided = other.orientation != header.orientation and other.stored_size == header.stored_size
             if undecided and not self.trust_rotation:
                 raise BadInput(
                     "pair with different EXIF rotations",
-                    f"{counterpart.path} and {self.files[0]}; give both one rotation or, if they align in an image "
+                    f"{path} and {self.files[0]}; give both one rotation or, if they align in an image "
                     "viewer, pass --exif-masks upright",
                 )
+        return headers
 
-    def load(self, dropped: Dropped) -> Sample:
-        self._check_alignment()
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        self._counterpart_headers()
+        sample = self.reference.load(dropped, options)
         seen: Counter[str] = Counter()
         variants = []
         for counterpart in self.counterparts:
-            variants.append(
-                Variant(
-                    counterpart.severity, self.read(counterpart.path), counterpart.lighting, seen[counterpart.severity]
+            picture = self.read(counterpart.path, options)
+            if self.check_alignment and (fault := misalignment(sample.image.pixels(), picture.pixels())):
+                raise BadInput(
+                    "pair that does not align",
+                    f"against {self.files[0]}, {counterpart.path} {fault}. If the two do align, pass "
+                    "--no-check-alignment",
                 )
-            )
+            variants.append(Variant(counterpart.severity, picture, counterpart.lighting, seen[counterpart.severity]))
             seen[counterpart.severity] += 1
-        return replace(self.reference.load(dropped), variants=tuple(variants))
+        return replace(sample, variants=tuple(variants))
 
 
 def write_pairs(
@@ -84,8 +90,9 @@ def write_pairs(
     *,
     settings: dict[str, Any],
     levels: Iterable[str] = (),
-    read: Callable[[Path], Picture] = copy_picture,
+    read: Callable[[Path, ReadOptions], Picture] = read_photo,
     trust_rotation: bool = False,
+    check_alignment: bool = False,
 ) -> dict[str, ShardSet]:
     """Write each item with the counterparts listed under its id. `levels` orders names of the user's own."""
     severities = mildest_first(
@@ -102,6 +109,7 @@ def write_pairs(
                 tuple(listed),
                 read,
                 trust_rotation,
+                check_alignment,
             )
         )
     return output.write(

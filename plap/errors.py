@@ -34,6 +34,12 @@ def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
     require(value in choices, f"{option} must be one of {', '.join(choices)}, not {value!r}.")
 
 
+def refuse_unused(context: str, **given: object) -> None:
+    """Refuse the options that were given, as anything but None or False, although `context` would ignore them."""
+    names = ["--" + name.replace("_", "-") for name, value in given.items() if value is not None and value is not False]
+    require(not names, f"{' and '.join(names)} would have no effect with {context}.")
+
+
 def bullets(lines: Iterable[object], most: int = 10) -> str:
     """An indented list for a message, cut after `most` lines."""
     shown = [str(line) for line in lines]

@@ -9,13 +9,13 @@ import msgspec
 
 from plap import codecs
 from plap.codecs import ImageFormat
-from plap.errors import require, require_choice
+from plap.errors import refuse_unused, require, require_choice
 from plap.lighting.levels import Levels, load_levels
 from plap.lighting.recipes import sample_recipe
 from plap.output import Output, OutputOptions
 from plap.records import Picture, Sample, Variant
 from plap.shards.reader import ShardSet
-from plap.sources.base import Dropped, Item, Source
+from plap.sources.base import Source
 from plap.sources.coco import Crowds
 from plap.sources.datasets import open_dataset
 from plap.sources.orientation import ExifMasks
@@ -29,10 +29,9 @@ class Relight:
     seed: int
     image_format: ImageFormat | None
 
-    def __call__(self, item: Item, dropped: Dropped) -> Sample:
+    def __call__(self, sample: Sample) -> Sample:
         from plap.lighting.render import render  # only workers pay for loading the compiler
 
-        sample = item.load(dropped)
         pixels = sample.image.pixels()
         image_format = self.image_format or sample.image.source_format
         variants = []
@@ -83,6 +82,10 @@ def generate(
             limit=writing.limit,
             seed=seed,
         )
+    else:
+        unused = {"root": root, "annotations": annotations, "images": images, "exif_masks": exif_masks}
+        refuse_unused(f"--dataset {dataset.dataset}", **unused, crowds=crowds != "auto", download=download)
+        dataset = replace(dataset, split=split or dataset.split)
     used = {name: level for name, level in table.levels.items() if name in severities}
     settings = {
         "producer": "generate",
@@ -96,7 +99,7 @@ def generate(
         return writing.write(
             dataset,
             workers,
-            make=Relight(table, severities, variants, seed, image_format),
+            transform=Relight(table, severities, variants, seed, image_format),
             settings=settings,
             severities=severities,
             most_pictures=1 + variants * len(severities),

@@ -14,8 +14,18 @@ from PIL import ExifTags, Image, ImageOps
 
 from plap import codecs
 from plap.codecs import ImageFormat, Pixels
-from plap.errors import BadInput
+from plap.errors import BadInput, require
 from plap.limits import MAX_PIXELS, check_size
+from plap.pictures.depth import (
+    FULL_RANGE,
+    SENSOR_WHITE_LEVELS,
+    Depth,
+    colour_channels,
+    decode_values,
+    read_depth,
+    to_8_bits,
+)
+from plap.pictures.metadata import strip_metadata
 from plap.records import Picture
 
 # Pillow's own limit lies below today's phone cameras.
@@ -26,6 +36,22 @@ _JPEGS = ("JPEG", "MPO")  # phones write MPO: a JPEG with more pictures appended
 _LIBJPEG_DAMAGE = ("premature end", "bad huffman", "instead of rst")
 
 
+_CLIPPED_VALUES = 16  # This many values at exactly a sensor's white level, and none above, are no coincidence.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    white_level: int | None = None
+    """The value that means white in files of more than 8 bits. By default, what each file states."""
+    keep_metadata: bool = False
+    """Leave EXIF data, GPS positions included, in the files that are stored as they are."""
+    ignore_alpha: bool = False
+    """For Unity's renders, whose alpha is not transparency."""
+
+    def __post_init__(self) -> None:
+        require(self.white_level is None or self.white_level >= 1, "--white-level must be at least 1.")
+
+
 @dataclass(frozen=True, slots=True)
 class Header:
     width: int
@@ -33,6 +59,9 @@ class Header:
     """The size once upright."""
     orientation: int
     """The EXIF tag, 1 to 8. From 5 on, the stored picture lies on its side."""
+    depth: Depth | None = None
+    pages: int = 1
+    """Of a TIFF, or the frames of an animation. Only the first is read."""
 
     @property
     def stored_size(self) -> tuple[int, int]:
@@ -60,31 +89,57 @@ def read_header(path: Path) -> Header:
         return _header(image)
 
 
-def read_photo(path: Path) -> Photo:
-    """Keep the file's bytes where every reader agrees on their pixels; else rewrite them losslessly."""
+def read_photo(path: Path, options: ReadOptions = ReadOptions()) -> Photo:
+    """Keep the file's coded pixels where every reader agrees on them; else rewrite them losslessly."""
     data = read_file(path)
     with open_image(path, data) as image:
         header = _header(image)
         lossy = image.format in (*_JPEGS, "AVIF") or (image.format == "WEBP" and b"VP8 " in data[:4096])
         pixels = None
-        if header.orientation == 1 and _is_plain_png(image, data, ("RGB",)):
+        if _is_plain_png(image, header, options):
             pixels = codecs.decode(data)
         elif image.format in _JPEGS and image.mode in ("RGB", "L"):
             pixels = _decode_regular_jpeg(data)
-        if pixels is None or header.orientation != 1:
-            pixels = _to_rgb(ImageOps.exif_transpose(image))
-            data = codecs.encode(pixels, "png")
-    return Photo(data, pixels, header, lossy)
+        if pixels is not None and header.orientation == 1:
+            return Photo(_stored(data, options), pixels, header, lossy)
+        pixels = _to_rgb(path, _upright(path, image, data, header, options), options)
+    return Photo(codecs.encode(pixels, "png"), pixels, header, lossy)
 
 
-def copy_picture(path: Path) -> Picture:
+def photo_of(image: Image.Image | NDArray[Any], name: str) -> Photo:
+    """A picture from memory: a PIL image, or uint8 of H x W, H x W x 3 or H x W x 4."""
+    pixels = rgb_pixels(image, name)
+    return Photo(codecs.encode(pixels, "png"), pixels, Header(pixels.shape[1], pixels.shape[0], 1), lossy=False)
+
+
+def rgb_pixels(image: Image.Image | NDArray[Any], name: str = "the image") -> Pixels:
+    """A picture in memory as H x W x 3 uint8, upright if it is a PIL image with an EXIF rotation."""
+    if isinstance(image, Image.Image):
+        require(not image.mode.startswith(("I", "F")), f"Scale {name} to 8 bits; its mode is {image.mode}.")
+        return _to_rgb(name, ImageOps.exif_transpose(image), ReadOptions())
+    array = np.asarray(image)
+    require(
+        array.dtype == np.uint8 and array.size and array.ndim >= 2 and array.shape[2:] in ((), (3,), (4,)),
+        f"Expected {name} as H x W x 3 uint8 or a PIL image, not {array.shape} {array.dtype}.",
+    )
+    return np.ascontiguousarray(array) if array.shape[2:] == (3,) else rgb_pixels(Image.fromarray(array), name)
+
+
+def copy_picture(path: Path, options: ReadOptions) -> Picture:
     """Like `read_photo`, but a plain PNG is only checked against its checksums, never decoded."""
     data = read_file(path)
     with open_image(path, data) as image:
-        if _header(image).orientation == 1 and _is_plain_png(image, data, ("RGB", "RGBA")):
+        if _is_plain_png(image, _header(image), options):
             image.verify()
-            return Picture(data)
-    return read_photo(path)
+            return Picture(_stored(data, options))
+    return read_photo(path, options)
+
+
+def largest_value(path: Path) -> float:
+    """Of the colours in a file of more than 8 bits."""
+    data = read_file(path)
+    with open_image(path, data) as image:
+        return float(colour_channels(decode_values(image, data)).max())
 
 
 def turns(orientation: int) -> tuple[bool, bool, bool]:
@@ -93,7 +148,7 @@ def turns(orientation: int) -> tuple[bool, bool, bool]:
 
 
 def turn_upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
-    """Apply an EXIF orientation to an H x W array."""
+    """Apply an EXIF orientation to an H x W or H x W x C array."""
     swaps, flips_x, flips_y = turns(orientation)
     return (array.swapaxes(0, 1) if swaps else array)[:: -1 if flips_y else 1, :: -1 if flips_x else 1]
 
@@ -122,7 +177,7 @@ def _naming(path: Path) -> Iterator[None]:
         raise BadInput("image too large", f"{path} is past the limit of {MAX_PIXELS:,} pixels") from error
     except Image.UnidentifiedImageError as error:
         raise BadInput("unreadable file", f"{path} is not an image in {', '.join(FORMATS)}; convert it") from error
-    except (OSError, ValueError, SyntaxError, RuntimeError) as error:
+    except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, TypeError) as error:
         raise BadInput("unreadable file", f"{path} ({error})") from error
 
 
@@ -133,12 +188,19 @@ def _header(image: Image.Image) -> Header:
     width, height = image.size
     if orientation >= 5 and image.format != "TIFF":  # Pillow reports a TIFF's size upright
         width, height = height, width
-    return Header(width, height, orientation)
+    if image.format in _JPEGS:
+        return Header(width, height, orientation)
+    return Header(width, height, orientation, read_depth(image), getattr(image, "n_frames", 1))
 
 
-def _is_plain_png(image: Image.Image, data: bytes, modes: tuple[str, ...]) -> bool:
-    bit_depth = data[24:25]
-    return image.format == "PNG" and image.mode in modes and bit_depth == b"\x08" and b"eXIf" not in data
+def _is_plain_png(image: Image.Image, header: Header, options: ReadOptions) -> bool:
+    if image.format != "PNG" or header.depth or header.orientation != 1:
+        return False
+    return (image.mode == "RGB" and not image.has_transparency_data) or (image.mode == "RGBA" and options.ignore_alpha)
+
+
+def _stored(data: bytes, options: ReadOptions) -> bytes:
+    return data if options.keep_metadata else strip_metadata(data)
 
 
 def _decode_regular_jpeg(data: bytes) -> Pixels | None:
@@ -151,11 +213,33 @@ def _decode_regular_jpeg(data: bytes) -> Pixels | None:
         return None
 
 
-def _to_rgb(image: Image.Image) -> Pixels:
-    if not image.mode.startswith(("I", "F")):
+def _upright(path: Path, image: Image.Image, data: bytes, header: Header, options: ReadOptions) -> Image.Image:
+    """The picture with 8 bits a value and its EXIF rotation applied."""
+    if not header.depth:
+        return ImageOps.exif_transpose(image)
+    values = decode_values(image, data)
+    if not options.white_level and not header.depth.is_stated:
+        _refuse_clipped(path, colour_channels(values))
+    scaled = turn_upright(to_8_bits(values, header.depth, options.white_level), header.orientation)
+    return Image.fromarray(scaled[..., 0] if scaled.shape[2] == 1 else scaled)
+
+
+def _refuse_clipped(path: Path, values: NDArray[Any]) -> None:
+    """Catches a 12-bit camera's file among files that do use all 16 bits."""
+    largest = values.max()
+    if largest in SENSOR_WHITE_LEVELS and np.count_nonzero(values == largest) >= _CLIPPED_VALUES:
+        raise BadInput(
+            "unknown white level",
+            f"{path} has 16 bits but is clipped at {largest}. Read it with --white-level {largest}, apart from any "
+            f"files that reach {FULL_RANGE}",
+        )
+
+
+def _to_rgb(name: object, image: Image.Image, options: ReadOptions) -> Pixels:
+    if options.ignore_alpha or not image.has_transparency_data:
         return np.asarray(image.convert("RGB"))
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-        raise ValueError("its values have no known white level; save it with 8 or 16 bits")
-    grey = ((values.astype(np.uint32) + 128) // 257).astype(np.uint8)
-    return np.dstack([grey] * 3)
+    # Editors leave the erased colours in the file, so dropping the alpha would bring them back.
+    layer = image.convert("RGBA")
+    if not layer.getbbox():
+        raise BadInput("transparent image", f"{name} has an alpha of 0 everywhere; save it without alpha")
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", layer.size, "black"), layer).convert("RGB"))

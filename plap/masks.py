@@ -72,6 +72,9 @@ class Rle:
         values = (np.arange(runs.size) & 1).astype(bool)
         return np.repeat(values, runs).reshape(self.width, self.height).T
 
+    def iou(self, other: "Rle") -> float:
+        return float(coco_mask.iou([self.to_coco()], [other.to_coco()], [0])[0][0])
+
     @property
     def area(self) -> int:
         return int(coco_mask.area(self.to_coco()))

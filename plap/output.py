@@ -1,19 +1,21 @@
 """The options that every producer of shards shares, and the steps from a source to finished sets."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
 from plap.errors import require, require_choice
+from plap.images import ReadOptions
 from plap.progress import Progress, silent
 from plap.records import Sample
 from plap.shards.manifest import MANIFEST, Layout
 from plap.shards.reader import ShardSet
 from plap.shards.storage import Folder
-from plap.shards.tasks import MakeSample
 from plap.shards.writer import Job, Writer
 from plap.sources.base import Dropped, Item, Source
+from plap.sources.checking import check_items
 from plap.splitting import split_source
 from plap.workers import Workers
 
@@ -27,13 +29,21 @@ class OutputOptions(TypedDict, total=False):
     group_by: str | None
     skip_bad: bool
     overwrite: bool
+    white_level: int | None
+    keep_metadata: bool
     workers: int | None
     scheduler: str | None
     progress: Progress
 
 
-def as_loaded(item: Item, dropped: Dropped) -> Sample:
-    return item.load(dropped)
+@dataclass(frozen=True)
+class _Make:
+    options: ReadOptions
+    transform: Callable[[Sample], Sample] | None
+
+    def __call__(self, item: Item, dropped: Dropped) -> Sample:
+        sample = item.load(dropped, self.options)
+        return self.transform(sample) if self.transform else sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +59,8 @@ class Output:
     """A regular expression: ids for which it matches the same text stay on one side of the split."""
     skip_bad: bool = False
     overwrite: bool = False
+    white_level: int | None = None
+    keep_metadata: bool = False
     workers: int | None = None
     scheduler: str | None = None
     progress: Progress = silent
@@ -68,28 +80,33 @@ class Output:
         source: Source,
         workers: Workers,
         *,
-        make: MakeSample = as_loaded,
+        transform: Callable[[Sample], Sample] | None = None,
         settings: dict[str, Any],
         severities: list[str],
         most_pictures: int,
     ) -> dict[str, ShardSet]:
         """Write the source as one set, or as two with `val_fraction`. Returns them by split."""
         source = replace(source, items=sorted(source.items, key=lambda item: item.id)[: self.limit])
-        parts = (
-            split_source(source, self.val_fraction, self.group_by) if self.val_fraction and source.items else [source]
-        )
+        require(source.items, f"The {source.dataset} source has no images in the split {source.split!r}.")
+        options = ReadOptions(white_level=self.white_level, keep_metadata=self.keep_metadata)
+        left_out = check_items(source.items, options, self.skip_bad, self.progress)
+        source = replace(source, dropped=source.dropped + left_out)
+        parts = [source]
+        if self.val_fraction:
+            parts = split_source(source, self.val_fraction, self.group_by, workers, self.progress)
         if self.val_fraction and self.out is not None:
             require(
                 MANIFEST not in Folder(self.out).sizes(), f"{self.out} is a shard set already. Choose another --out."
             )
         settings = {**settings, **source.options, "val_fraction": self.val_fraction, "group_by": self.group_by}
+        settings |= {"white_level": self.white_level, "keep_metadata": self.keep_metadata}
         # Both are planned before either is written, so that a refusal comes first.
         writers = {
             part.split: Writer(
                 Job(
                     source=part,
                     out=self._location(part),
-                    make=make,
+                    make=_Make(options, transform),
                     settings=settings,
                     severities=severities,
                     most_pictures=most_pictures,

@@ -9,9 +9,9 @@ from typing import Unpack
 
 from plap.counterparts import Counterpart, write_pairs
 from plap.errors import bullets, require
+from plap.files import user_path
 from plap.output import Output, OutputOptions
 from plap.pair_matching import Match, References, match_csv, match_folder, variant_level
-from plap.paths import user_path
 from plap.shards.reader import ShardSet
 from plap.sources.base import Source, tidy_name
 from plap.sources.coco import Crowds
@@ -32,6 +32,7 @@ def ingest_pairs(
     exif_masks: ExifMasks | None = None,
     variants: Mapping[str, str | Path] | Iterable[tuple[str, str | Path]] = (),
     csv: str | Path | None = None,
+    check_alignment: bool = True,
     **output: Unpack[OutputOptions],
 ) -> dict[str, ShardSet]:
     """`variants` maps a level to a folder of photographs named as the references are; `csv` lists pairs.
@@ -40,7 +41,14 @@ def ingest_pairs(
     """
     writing = Output(**output)
     source = open_dataset(
-        dataset, root=root, annotations=annotations, images=images, split=split, crowds=crowds, exif_masks=exif_masks
+        dataset,
+        root=root,
+        annotations=annotations,
+        images=images,
+        split=split,
+        crowds=crowds,
+        # Without masks, the option only vouches for the counterparts' rotations.
+        exif_masks=exif_masks if dataset in ("coco", "voc", "masks") else None,
     )
     named = variants.items() if isinstance(variants, Mapping) else variants
     folders = [(variant_level(name), user_path(location).resolve()) for name, location in named]
@@ -64,6 +72,7 @@ def ingest_pairs(
             writing,
             workers,
             trust_rotation=exif_masks == "upright",
+            check_alignment=check_alignment,
             settings={"producer": "ingest-pairs"},
             levels=levels,
         )

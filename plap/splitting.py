@@ -1,6 +1,7 @@
 """Dividing one source into train and val so that nothing leaks across."""
 
 import hashlib
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -9,21 +10,20 @@ from dataclasses import replace
 
 from plap.errors import PlapError, bullets, require
 from plap.grouping import grouped
+from plap.near_duplicates import near_duplicates
+from plap.progress import Progress
 from plap.seeding import Draws
 from plap.sources.base import Item, Source
+from plap.workers import Workers
+
+log = logging.getLogger("plap")
 
 
-def split_source(source: Source, val_fraction: float, group_by: str | None = None) -> list[Source]:
+def split_source(
+    source: Source, val_fraction: float, group_by: str | None, workers: Workers, progress: Progress
+) -> list[Source]:
     """The train and val sources. The seed plays no part, so sets made with other seeds agree."""
-    bonds = [*grouped(source.items, lambda item: item.scene), *_copies(source.items)]
-    if group_by:
-        bonds += grouped(source.items, _pattern_key(source.items, group_by))
-    groups = _groups(source.items, bonds)
-    require(
-        len(groups) > 1,
-        "All the images belong to one scene or group, so they cannot be split. Check --group-by; for Unity, give "
-        "several captures or say what names a scene with --scene-field.",
-    )
+    groups = _inseparable(source.items, group_by, workers, progress)
     wanted = val_fraction * len(source.items)
     val: list[Item] = []
     train: list[Item] = []
@@ -34,6 +34,33 @@ def split_source(source: Source, val_fraction: float, group_by: str | None = Non
         must_validate = name == shuffled[-1] and not val
         (val if (closer and not must_train) or must_validate else train).extend(groups[name])
     return [replace(source, split="train", items=train), replace(source, split="val", items=val, dropped=Counter())]
+
+
+def _inseparable(
+    items: Sequence[Item], group_by: str | None, workers: Workers, progress: Progress
+) -> dict[str, list[Item]]:
+    bonds = [*grouped(items, lambda item: item.scene), *_copies(items)]
+    if group_by:
+        bonds += grouped(items, _pattern_key(items, group_by))
+    stated = _groups(items, bonds)
+    require(
+        len(stated) > 1,
+        "All the images belong to one scene or group, so they cannot be split. Check --group-by; for Unity, give "
+        "several captures or say what names a scene with --scene-field.",
+    )
+    groups = _groups(items, bonds + near_duplicates(items, workers, progress))
+    if len(groups) == 1:
+        require(
+            group_by,
+            "The images look like frames of one video or one fixed camera, so any split would score what was trained "
+            "on. Add another recording, or say what may be split with --group-by, such as the day in each name.",
+        )
+        log.warning("All the images look alike, so only --group-by divides them, and val will resemble train.")
+        return stated
+    if len(groups) < len(stated):
+        largest = max(map(len, groups.values()))
+        log.info("Near-duplicates stay together: %d groups, the largest of %d images.", len(groups), largest)
+    return groups
 
 
 def _pattern_key(items: Sequence[Item], pattern: str) -> Callable[[Item], str]:
@@ -54,6 +81,7 @@ def _groups(items: Sequence[Item], bonds: list[list[Item]]) -> dict[str, list[It
     def leader(item: Item) -> str:
         name = item.id
         while name in joined:
+            joined[name] = joined.get(joined[name], joined[name])  # Halving the path keeps a long video quick.
             name = joined[name]
         return name
 

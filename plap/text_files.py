@@ -25,6 +25,8 @@ def read_json(path: Path, what: str, schema: Any = Any) -> Any:
     text = read_text(path)
     try:
         return msgspec.json.decode(text, type=schema, strict=False)
+    except RecursionError as error:
+        raise PlapError(f"{path} is not {what}: it is nested too deeply.") from error
     except msgspec.DecodeError as error:
         place = re.search(r"\(byte (\d+)\)", str(error))
         around = place and text.encode()[max(0, int(place[1]) - 20) : int(place[1]) + 10].decode(errors="ignore")

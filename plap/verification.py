@@ -1,7 +1,7 @@
 """`plap verify`: is a set still what was written, and do its recipes still draw its pixels?"""
 
+import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from plap.progress import Progress, silent
 from plap.records import Sample
 from plap.shards.files import check_shard, open_shard, reporting_damage
 from plap.shards.manifest import Layout, Shard, read_manifest
+from plap.shards.reader import Shards, open_shards
 from plap.shards.rows import from_row
 from plap.shards.storage import Folder
 from plap.workers import Workers
@@ -25,10 +26,11 @@ class Verified:
 
 
 def verify(
-    shards: str | Path, *, redraw: bool = False, workers: int | None = None, progress: Progress = silent
+    shards: Shards, *, redraw: bool = False, workers: int | None = None, progress: Progress = silent
 ) -> Verified:
     """Check every hash and checksum, raising `DamagedShards` with all that is wrong."""
-    folder = Folder(shards)
+    # Opening a set stops at its first missing shard, and here every problem is wanted.
+    folder = Folder(os.fspath(shards)) if isinstance(shards, str | os.PathLike) else open_shards(shards).folder
     manifest = read_manifest(folder)
     tasks = [(folder, manifest.layout, shard, redraw) for shard in manifest.shards]
     parts = []
@@ -38,7 +40,7 @@ def verify(
             parts.append(part)
             progress("Verifying", len(parts), len(tasks))
     if problems := sorted(problem for part in parts for problem in part.problems):
-        raise DamagedShards(f"{shards} failed verification:{bullets(problems, 20)}")
+        raise DamagedShards(f"{folder} failed verification:{bullets(problems, 20)}")
     return Verified(
         manifest.counts.samples, sum(part.redrawn for part in parts), sum(part.without_recipe for part in parts)
     )

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 
 import loky
 
-from plap.errors import PlapError, needs_extra, require
+from plap.errors import PlapError, needs_extra, refuse_unused, require
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -25,6 +25,7 @@ class Workers:
 
     def __init__(self, count: int | None = None, scheduler: str | None = None) -> None:
         require(count is None or count >= 1, "--workers must be at least 1.")
+        refuse_unused("--scheduler", workers=count if scheduler else None)
         self.count = count or loky.cpu_count()
         self.scheduler = scheduler
         self._executor: Executor | None = None

@@ -95,7 +95,8 @@ def trained(tmp_path_factory, demo, quick):
         key = method, *sorted(changes.items())
         if key not in runs:
             out = tmp_path_factory.mktemp("runs") / method
-            runs[key] = lca.train(demo[0], out=out, method=method, **quick | {"adapter_lr": 3e-3} | changes)
+            rate = {} if method == "decoder" else {"adapter_lr": 3e-3}
+            runs[key] = lca.train(demo[0], out=out, method=method, **quick | rate | changes)
         return runs[key]
 
     return run

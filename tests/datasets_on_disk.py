@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, PngImagePlugin
 from pycocotools import mask as coco_mask
 
 import plap
 
 WIDTH, HEIGHT = 48, 32
+SECRET = b"12 Hidden Lane"
 TRIANGLE = [4, 4, 30, 6, 8, 24]
 
 
@@ -26,6 +27,33 @@ def save_image(path, pixels=None, orientation=None, **options):
     pixels = noise(sum(str(path).encode(errors="replace"))) if pixels is None else pixels
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
     return path
+
+
+def save_with_metadata(path, pixels, **options):
+    """With `SECRET` wherever a camera or an editor puts things, and a GPS position."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Model] = SECRET.decode()
+    exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitude] = (48.0, 51.0, 29.0)
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Location", SECRET.decode())
+    path = save_image(path, pixels, exif=exif, xmp=SECRET, comment=SECRET, pnginfo=text, **options)
+    path.write_bytes(path.read_bytes() + SECRET)
+    return path
+
+
+def scene(seed=0, width=320, height=240):
+    """Overlapping rectangles: edges at every scale, as a photograph has."""
+    random = np.random.RandomState(seed)
+    pixels = np.full((height, width, 3), 120, np.uint8)
+    for size in np.geomspace(width / 3, 6, width * height // 400).astype(int):
+        x, y = random.randint(-size, width), random.randint(-size, height)
+        pixels[max(y, 0) : y + size, max(x, 0) : max(x + random.randint(1, 2 * size), 0)] = random.randint(20, 256, 3)
+    return pixels
+
+
+def darkened(pixels):
+    """At a mean of about 5, under noise."""
+    return np.random.RandomState(0).normal(pixels / 25, 1.5).clip(0, 255).round().astype(np.uint8)
 
 
 def polygon_mask(polygons, width=WIDTH, height=HEIGHT):

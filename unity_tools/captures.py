@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from plap.errors import PlapError, bullets, require
-from plap.paths import user_path
+from plap.files import user_path
 from plap.sources.base import tidy_name
 from unity_tools.coco_export import find_export, read_export
 from unity_tools.frames import Capture

@@ -1,6 +1,5 @@
 """A capture kept as COCO JSON. It has no poses, so only its masks can pair its frames."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plap.errors import bullets, require
+from plap.grouping import natural_key
 from plap.records import Instance
 from plap.sources.base import Dropped
 from plap.sources.coco import CocoItem, open_coco
@@ -63,7 +63,7 @@ def read_export(name: str, annotations: Path) -> Capture:
     source = open_coco(None, annotations=annotations, crowds="instances")
     fields = {key(image["id"]): image for image in read_json(annotations, "a COCO file", _Images).images}
     items = [item for item in source.items if isinstance(item, CocoItem)]
-    items.sort(key=lambda item: re.sub(r"\d+", lambda digits: digits[0].zfill(12), item.id))
+    items.sort(key=lambda item: natural_key(item.id))
     capture = Capture(name, annotations.parent)
     for number, item in enumerate(items):
         categories = [item.category_names.get(key(entry.category_id), "") for entry in item.annotations]

@@ -53,6 +53,9 @@ class ColourMasks(Masks):
     def instances(self, dropped: Dropped) -> list[Instance]:
         painted = split_label_map(self.label_map())
         listed = dict(zip(self.colours, self.categories, strict=True))
+        # An entry in the background's colour would take the whole background for its mask.
+        dropped["listed object in the background's colour"] += sum(colour in _BACKGROUNDS for colour in self.colours)
+        listed = {colour: category for colour, category in listed.items() if colour not in _BACKGROUNDS}
         unseen, unlisted = listed.keys() - painted.keys(), painted.keys() - listed.keys() - _BACKGROUNDS
         if unlisted and listed and unseen == listed.keys():
             raise BadInput("unusable mask", f"{self.files[0]} has none of its listed colours; was it converted?")

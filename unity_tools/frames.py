@@ -78,5 +78,5 @@ def field_of(record: Any, *spellings: str) -> Any:
 
 
 def as_list(value: Any) -> list[Any]:
-    """Perception leaves an empty list out, and some builds write a list of one as its element."""
-    return [] if value is None else value if isinstance(value, list) else [value]
+    """Perception leaves an empty list out, and some builds write a list of one as its element or put nulls in it."""
+    return [element for element in (value if isinstance(value, list) else [value]) if element is not None]

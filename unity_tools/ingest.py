@@ -43,6 +43,7 @@ def ingest_unity(
     writing = Output(**output)
     require(not (order and level_field), "Give --order or --level-field, not both.")
     require_choice("--order-over", order_over or "steps", ("captures", "steps"))
+    require(order or not order_over, "--order-over would have no effect without --order.")
     ordered = parse_order(order) if order else []
     read = read_captures([captures] if isinstance(captures, str | Path) else captures)
     dropped = _tolerate([problem for capture in read for problem in capture.problems], writing.skip_bad)

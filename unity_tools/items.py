@@ -1,13 +1,13 @@
 """A frame as the shard writer takes it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from plap import codecs
-from plap.images import copy_picture, read_header, read_photo
+from plap.images import Header, ReadOptions, copy_picture, read_header, read_photo
 from plap.records import Category, Picture, Sample, number_categories
 from plap.sources.base import Dropped, Item
 from unity_tools.frames import Frame, Masks
@@ -18,10 +18,11 @@ from unity_tools.lighting import Stated
 class PictureReader:
     flip: bool
 
-    def __call__(self, path: Path) -> Picture:
+    def __call__(self, path: Path, options: ReadOptions) -> Picture:
+        options = replace(options, ignore_alpha=True)
         if not self.flip:
-            return copy_picture(path)
-        return Picture(codecs.encode(np.ascontiguousarray(read_photo(path).pixels()[::-1]), "png"))
+            return copy_picture(path, options)
+        return Picture(codecs.encode(np.ascontiguousarray(read_photo(path, options).pixels()[::-1]), "png"))
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,15 @@ class FrameItem(Item):
     def labels(self) -> bytes:
         return self.masks.labels() + json.dumps([self.stated.lighting, self.scene]).encode()
 
-    def check(self) -> None:
+    def check(self) -> dict[Path, Header]:
         self.masks.check(self.files[0])
+        return {self.files[0]: read_header(self.files[0])}
 
-    def load(self, dropped: Dropped) -> Sample:
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
         header = read_header(self.files[0])
         return Sample(
             id=self.id,
-            image=self.read(self.files[0]),
+            image=self.read(self.files[0], options),
             width=header.width,
             height=header.height,
             instances=tuple(self.masks.instances(dropped)),

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from plap.errors import PlapError, bullets, require
+from plap.files import user_path
 from plap.lighting.levels import level_name
-from plap.paths import user_path
 from plap.text_files import read_json
 from unity_tools.frames import Capture, Frame, as_list
 
@@ -103,7 +103,7 @@ def _unwrapped(value: Any) -> Any:
     """A string survives both of Perception's endpoints, so configs travel as JSON inside one."""
     try:
         return json.loads(value) if isinstance(value, str) and value.startswith("{") else value
-    except ValueError:
+    except (ValueError, RecursionError):
         return value
 
 

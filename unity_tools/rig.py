@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from plap.errors import require
-from plap.paths import user_path
-from plap.saving import save_file
+from plap.files import Destination, user_path
 from plap.seeding import Draws
 from unity_tools.lighting import SIDECAR
 
@@ -33,13 +32,13 @@ def write_rig(viewpoints: int = 16, *, seed: int = 0, out: str | Path = "unity-r
     require(viewpoints >= 1, "--viewpoints must be at least 1.")
     configs = [_config(seed, viewpoint, level) for viewpoint in range(viewpoints) for level in LEVELS]
     document = {"format": "plap-unity-rig", "version": 1, "seed": seed, "configs": configs}
-    files = {
-        user_path(out) / SIDECAR: json.dumps(document, indent=1).encode(),
-        user_path(out) / RANDOMIZER.name: RANDOMIZER.read_bytes(),
-    }
-    for path, data in files.items():
-        require(not path.exists() or path.read_bytes() == data, f"{path} exists and differs. Choose another --out.")
-    return [save_file(path, data) for path, data in files.items()]
+    files = {SIDECAR: json.dumps(document, indent=1).encode(), RANDOMIZER.name: RANDOMIZER.read_bytes()}
+    # Users edit these files, so only an identical one may be replaced.
+    folder = user_path(out)
+    with Destination(folder=folder, what="this very rig").draft() as draft:
+        for name, data in files.items():
+            (draft / name).write_bytes(data)
+    return [folder / name for name in files]
 
 
 def _config(seed: int, viewpoint: int, level: str) -> dict[str, Any]:

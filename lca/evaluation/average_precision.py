@@ -1,26 +1,23 @@
-"""Mask AP from pycocotools, with each prediction ranked by its own score."""
+"""Mask AP as COCO defines it, but with no limit on an image's detections."""
 
-import io
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
 
 from plap.masks import Rle
 from plap.records import Instance
-from plap.shards.reader import ShardSet
 
-PictureKey = tuple[int, int]
-"""A sample's position, and the variant's place in it; −1 for the clean picture."""
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_RECALLS = np.linspace(0, 1, 101)
+_FALSE_POSITIVE, _TRUE_POSITIVE, _IGNORED = 0, 1, 2
 
 
-@dataclass(frozen=True)
-class Detection:
+class ScoredMask(NamedTuple):
     category: str
     rle: Rle
     score: float
@@ -35,63 +32,57 @@ class AveragePrecision:
     ap75: float
 
 
-def average_precisions(
-    shards: ShardSet,
-    scores: pa.Table,
-    unprompted: dict[str, dict[PictureKey, list[Detection]]],
-    conditions: Sequence[str],
-) -> list[AveragePrecision]:
-    """A prompted model's detections are its masks, given the category of the object that prompted them."""
-    truths = {position: shards[position].instances for position in scores["sample"].unique().to_pylist()}
-    rows = []
-    for condition in conditions:
-        for model in scores["model"].unique().to_pylist():
-            chosen = (pc.field("model") == model) & (pc.field("condition") == condition) & pc.field("mask").is_valid()
-            found: dict[PictureKey, list[Detection]] = {}
-            for row in scores.filter(chosen).select(["sample", "variant", "category", "score", "mask"]).to_pylist():
-                like = truths[row["sample"]][0].rle
-                detection = Detection(row["category"], Rle(like.height, like.width, row["mask"]), row["score"])
-                found.setdefault((row["sample"], row["variant"]), []).append(detection)
-            if model in unprompted:  # all of its detections count, matched to an object or not
-                found = {picture: unprompted[model].get(picture, []) for picture in found}
-            if found:
-                ap, ap50, ap75 = _coco_ap([truths[sample] for sample, _ in found], list(found.values()))
-                rows.append(AveragePrecision(model=model, condition=condition, ap=ap, ap50=ap50, ap75=ap75))
-    return rows
+def mask_ious(found: Sequence[ScoredMask], truths: Sequence[Instance]) -> NDArray[np.float64]:
+    """found x truths. Against a crowd it is the share of the found mask that lies inside."""
+    if not found or not truths:
+        return np.zeros((len(found), len(truths)))
+    sides = [[entry.rle.to_coco() for entry in side] for side in (found, truths)]
+    return np.asarray(coco_mask.iou(sides[0], sides[1], [int(truth.is_crowd) for truth in truths]))
 
 
-def _coco_ap(truths: list[tuple[Instance, ...]], detections: list[list[Detection]]) -> list[float]:
-    names = sorted({instance.category for instances in truths for instance in instances})
-    ids = {name: number for number, name in enumerate(names, 1)}
+def average_precision(pictures: Iterable[tuple[Sequence[Instance], Sequence[ScoredMask]]]) -> NDArray[np.float64]:
+    """The AP at each of `IOU_THRESHOLDS`, as a mean over the categories that have objects."""
+    objects: dict[str, int] = defaultdict(int)
+    scores: dict[str, list[float]] = defaultdict(list)
+    outcomes = defaultdict(list)
+    for instances, masks in pictures:
+        for instance in instances:
+            objects[instance.category] += not instance.is_crowd
+        for category in {mask.category for mask in masks}:
+            found = sorted((mask for mask in masks if mask.category == category), key=lambda mask: -mask.score)
+            scores[category] += [mask.score for mask in found]
+            outcomes[category].append(_match(found, [own for own in instances if own.category == category]))
+    by_category = [
+        _area_under_curve(scores[category], outcomes[category], count) for category, count in objects.items() if count
+    ]
+    return np.mean(by_category, axis=0)
 
-    def indexed(pictures: Sequence[Sequence[Instance | Detection]]) -> COCO:
-        annotations: list[Any] = [
-            {
-                "image_id": image_id,
-                "category_id": ids[entry.category],
-                "segmentation": entry.rle.to_coco(),
-                "area": entry.rle.area,
-                **({"score": entry.score} if isinstance(entry, Detection) else {"iscrowd": int(entry.is_crowd)}),
-            }
-            for image_id, picture in enumerate(pictures)
-            for entry in picture
-            if entry.category in ids
-        ]
-        document: Any = {
-            "images": [
-                {"id": i, "height": truth[0].rle.height, "width": truth[0].rle.width} for i, truth in enumerate(truths)
-            ],
-            "categories": [{"id": number} for number in ids.values()],
-            "annotations": [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)],
-        }
-        coco = COCO()
-        coco.dataset = document
-        coco.createIndex()
-        return coco
 
-    with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(indexed(truths), indexed(detections), "segm")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return [float(value) for value in evaluation.stats[:3]]
+def _match(found: list[ScoredMask], truths: list[Instance]) -> NDArray[np.int8]:
+    """found x thresholds. In order of score, each mask takes the free object that it overlaps most."""
+    ious = mask_ious(found, truths)
+    is_crowd = np.array([truth.is_crowd for truth in truths], bool)
+    taken = np.zeros((len(IOU_THRESHOLDS), len(truths)), bool)
+    outcomes = np.full((len(found), len(IOU_THRESHOLDS)), _FALSE_POSITIVE, np.int8)
+    for row, overlaps in enumerate(ious):
+        outcomes[row, overlaps[is_crowd].max(initial=0) >= IOU_THRESHOLDS] = _IGNORED
+        near = np.flatnonzero((overlaps >= IOU_THRESHOLDS[0]) & ~is_crowd)
+        # Of equal overlaps, pycocotools takes the last.
+        for column in near[np.argsort(overlaps[near], kind="stable")[::-1]]:
+            hits = (overlaps[column] >= IOU_THRESHOLDS) & ~taken[:, column] & (outcomes[row] != _TRUE_POSITIVE)
+            outcomes[row, hits] = _TRUE_POSITIVE
+            taken[hits, column] = True
+    return outcomes
+
+
+def _area_under_curve(scores: list[float], outcomes: list[NDArray[np.int8]], objects: int) -> list[float]:
+    if not scores:
+        return [0.0] * len(IOU_THRESHOLDS)
+    areas = []
+    for ranked in np.concatenate(outcomes)[np.argsort(np.negative(scores), kind="stable")].T:
+        hits = np.cumsum(ranked[ranked != _IGNORED] == _TRUE_POSITIVE)
+        precision = hits / np.arange(1, len(hits) + 1)
+        # The precision at a recall is the best at that recall or any higher, and 0 where none is reached.
+        envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+        areas.append(float(envelope[np.searchsorted(hits / objects, _RECALLS)].mean()))
+    return areas

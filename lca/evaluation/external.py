@@ -1,138 +1,151 @@
 """Scoring another model's COCO results file on the same shards."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
-from pycocotools import mask as coco_mask
 
-from lca.evaluation.average_precision import Detection, PictureKey
+from lca.data.detections import FILE_NAMES, Candidate, Detection, names_of, read_detections, resolve_images
+from lca.evaluation.average_precision import ScoredMask, mask_ious
 from lca.evaluation.judge import Judge
-from lca.evaluation.scoring import SCHEMA, Scoring
+from lca.evaluation.scoring import CLEAN_VIEW, SCHEMA, Scoring
 from lca.evaluation.summary import STOCK
 from lca.hardware import Hardware
 from plap.errors import PlapError, bullets, require
+from plap.files import user_path
 from plap.masks import Rle
-from plap.paths import user_path
-from plap.records import Sample
+from plap.records import CLEAN, Instance, Sample
 from plap.shards.coco_json import CocoJsonShard
 from plap.shards.reader import ShardSet
-from plap.sources.coco_file import Id, key
-from plap.sources.coco_masks import Segmentation, rasterise
-from plap.text_files import read_json
+from plap.sources.coco_file import key
+from plap.sources.coco_masks import parse_segmentation, rasterise
 
 
-class _Entry(msgspec.Struct):
-    image_id: Id
-    category_id: Id
-    segmentation: Segmentation
-    score: float = 1.0
+class Picture(NamedTuple):
+    """One of a set's pictures, as far as a results file needs to know it."""
+
+    position: int
+    variant: int
+    condition: str
+    width: int
+    height: int
+    instances: tuple[Instance, ...]
+    candidate: Candidate
+
+
+def list_pictures(shards: ShardSet) -> list[Picture]:
+    """The pictures that another model can have been run on: the clean ones, and the variants of COCO-JSON shards."""
+    stored: list[list[dict[str, Any]]] = []
+    if shards.manifest.layout == "coco":
+        stored = [
+            images for shard in shards.manifest.shards for images in CocoJsonShard(shards.folder, shard.path).images
+        ]
+    pictures = []
+    for position, sample in enumerate(shards):
+        views = [(CLEAN_VIEW, CLEAN, _source_names(sample))]
+        views += [(number, variant.severity, {}) for number, variant in enumerate(sample.variants) if stored]
+        boxes = [instance.rle.box for instance in sample.instances]
+        for place, (variant, condition, ids) in enumerate(views):
+            if stored:
+                image = stored[position][place]
+                file_names = [*ids.get(FILE_NAMES, ()), *names_of(image["file_name"])[FILE_NAMES]]
+                ids = {"shards": [str(image["id"])]} | ids | {FILE_NAMES: file_names}
+            candidate = Candidate(ids=ids, label_boxes=boxes)
+            pictures.append(
+                Picture(position, variant, condition, sample.width, sample.height, sample.instances, candidate)
+            )
+    return pictures
+
+
+def _source_names(sample: Sample) -> dict[str, list[str]]:
+    source_id = {"source": [key(sample.metadata["image_id"])]} if "image_id" in sample.metadata else {}
+    return source_id | names_of(sample.metadata.get("file_name", sample.id), sample.id)
 
 
 class ResultsFile:
-    """Its ids are those of COCO-JSON shards, whose every picture is an image, or else the source's own."""
+    """Making one reads and checks the whole file, so that a bad mask cannot stop an evaluation at its end."""
 
-    def __init__(self, path: str | Path, shards: ShardSet) -> None:
-        entries = read_json(user_path(path), "a COCO results file: a list of masks with scores", list[_Entry])
-        self.path, self.shards = path, shards
-        self.covers_variants = shards.manifest.layout == "coco"
-        pictures = _shard_ids(shards) if self.covers_variants else _source_ids(shards)
-        self.categories = {
-            category_id: category.name
-            for category in shards.manifest.categories
-            for category_id in (
-                category.source_ids if category.source_ids and not self.covers_variants else [str(category.id)]
-            )
-        }
-        unknown = {key(entry.category_id) for entry in entries} - self.categories.keys()
-        require(not unknown, f"{path} uses category ids that the shards do not have:{bullets(sorted(unknown))}")
-        by_picture: dict[PictureKey, list[_Entry]] = defaultdict(list)
-        for entry in entries:
-            if picture := pictures.get(key(entry.image_id)):
-                by_picture[picture].append(entry)
-        require(by_picture, f"No image id in {path} is in {shards.folder}, whose ids begin:{bullets(pictures, 3)}")
+    def __init__(self, path: str | Path, shards: ShardSet, pictures: list[Picture], image_ids: str | None) -> None:
+        self.path, self.shards = user_path(path), shards
+        detections = read_detections(self.path)
+        require(
+            any(detection.has_mask for detection in detections),
+            f"{path} holds no masks. To score a detector's boxes, turn them into masks with `lca predict --boxes`.",
+        )
+        resolved = resolve_images(self.path, detections, [picture.candidate for picture in pictures], image_ids)
+        self.unmatched = resolved.unmatched
         # A model that was only given the clean pictures has not failed on the others.
-        self.covers_variants &= any(variant >= 0 for _, variant in by_picture)
-        # Now, so that a bad mask cannot stop an evaluation at its end.
-        self.detections: dict[PictureKey, list[Detection]] = {}
-        for picture, listed in sorted(by_picture.items()):
-            sample = shards[picture[0]]
-            self.detections[picture] = [found for entry in listed if (found := self._detection(entry, sample))]
+        self.covers_variants = any(pictures[place].variant != CLEAN_VIEW for place in resolved.detections)
+        self.pictures = [picture for picture in pictures if self.covers_variants or picture.variant == CLEAN_VIEW]
+        categories = self._categories(detections, {"shards"} if self.covers_variants else set(resolved.readings))
+        self.masks: dict[tuple[int, int], list[ScoredMask]] = {}
+        for place, found in resolved.detections.items():
+            picture = pictures[place]
+            self.masks[picture.position, picture.variant] = [
+                ScoredMask(categories[key(entry.category_id)], rle, 1.0 if entry.score is None else entry.score)
+                for entry in found
+                if (rle := self._mask(entry, picture))
+            ]
+
+    def _categories(self, detections: list[Detection], readings: set[str]) -> dict[str, str]:
+        """A file takes its category ids from where it took its image ids."""
+        categories = self.shards.manifest.categories
+        tables = []
+        if "shards" in readings:
+            tables.append({str(category.id): category.name for category in categories})
+        if readings != {"shards"}:
+            tables.append({name: own.name for own in categories for name in own.source_ids or [str(own.id)]})
+        used = {key(detection.category_id) for detection in detections}
+        table = min(tables, key=lambda table: len(used - table.keys()))
+        unknown = sorted(used - table.keys())
+        require(not unknown, f"{self.path} uses category ids that the shards do not have:{bullets(unknown)}")
+        return table
+
+    def _mask(self, entry: Detection, picture: Picture) -> Rle | None:
+        try:
+            rle = rasterise(parse_segmentation(entry.segmentation), picture.width, picture.height, Counter())
+            if rle and (rle.width, rle.height) != (picture.width, picture.height):
+                raise ValueError(f"the size is not the image's {picture.width}×{picture.height}")
+        except (ValueError, OverflowError) as error:
+            raise PlapError(f"{self.path} has a mask for image {entry.image_id} where {error}.") from error
+        return rle
 
     def score(self, name: str, scores: pa.Table, scoring: Scoring, hardware: Hardware) -> pa.Table:
         """Rows like the stock model's. The file had no prompts, so it stands under each kind alike."""
         stock = scores.filter(pc.field("model") == STOCK)
-        stock = stock if self.covers_variants else stock.filter(pc.field("variant") < 0)
+        stock = stock if self.covers_variants else stock.filter(pc.field("variant") == CLEAN_VIEW)
         first_kind = stock["prompt"][0].as_py()
-        matches: dict[PictureKey, list[dict[str, Any]]] = {}
+        matches: dict[tuple[int, int], list[dict[str, Any]]] = {}
         rows = []
         for row in stock.to_pylist():
             picture = row["sample"], row["variant"]
             if picture not in matches:
-                matches[picture] = self._match(picture, self.shards[picture[0]], scoring, hardware)
+                matches[picture] = _match(self.shards[row["sample"]], self.masks.get(picture, []), scoring, hardware)
             row |= {"model": name, **matches[picture][row["instance"]]}
             rows.append(row if row["prompt"] == first_kind else row | {"mask": None})
         return pa.Table.from_pylist(rows, SCHEMA)
 
-    def _match(self, picture: PictureKey, sample: Sample, scoring: Scoring, hardware: Hardware) -> list[dict[str, Any]]:
-        chosen = _pair_up(sample, self.detections.get(picture, []))
-        nothing = Rle.from_runs([sample.height * sample.width], sample.height, sample.width)
-        judge = Judge(sample, scoring.framing, scoring.protocol, hardware)
-        masks = [detection.rle if detection else nothing for detection in chosen]
-        ious = torch.cat([judge.ious(judge.placed(masks[rows]), rows) for rows in judge.chunks()]).tolist()
-        return [
-            {"iou": iou, "score": detection.score if detection else 0.0, "mask": rle.counts}
-            for iou, detection, rle in zip(ious, chosen, masks, strict=True)
-        ]
 
-    def _detection(self, entry: _Entry, sample: Sample) -> Detection | None:
-        try:
-            rle = rasterise(entry.segmentation, sample.width, sample.height, Counter())
-            if rle and (rle.width, rle.height) != (sample.width, sample.height):
-                raise ValueError(f"the size is not the image's {sample.width}×{sample.height}")
-        except ValueError as error:
-            raise PlapError(f"{self.path} has a mask for image {entry.image_id} where {error}.") from error
-        return Detection(self.categories[key(entry.category_id)], rle, entry.score) if rle else None
+def _match(sample: Sample, found: list[ScoredMask], scoring: Scoring, hardware: Hardware) -> list[dict[str, Any]]:
+    nothing = ScoredMask("", Rle.from_runs([sample.height * sample.width], sample.height, sample.width), 0.0)
+    chosen = [mask or nothing for mask in pair_up(sample.objects, found)]
+    ious = Judge(sample, scoring.framing, scoring.protocol, hardware).ious_of([mask.rle for mask in chosen])
+    return [{"iou": iou, "score": mask.score, "mask": mask.rle.counts} for iou, mask in zip(ious, chosen, strict=True)]
 
 
-def _pair_up(sample: Sample, detections: Sequence[Detection]) -> list[Detection | None]:
-    """One to one within a category, the largest overlap first."""
-    objects = sample.objects
-    chosen: list[Detection | None] = [None] * len(objects)
-    if detections:
-        masks = [[entry.rle.to_coco() for entry in side] for side in (detections, objects)]
-        overlaps = np.array(coco_mask.iou(masks[0], masks[1], [0] * len(objects)))
-        overlaps *= [[found.category == truth.category for truth in objects] for found in detections]
-        while overlaps.max() > 0:
-            found, truth = np.unravel_index(overlaps.argmax(), overlaps.shape)
-            chosen[truth] = detections[int(found)]
-            overlaps[found], overlaps[:, truth] = 0, 0
+def pair_up(objects: Sequence[Instance], found: Sequence[ScoredMask]) -> list[ScoredMask | None]:
+    """Each object's mask: one to one within a category, the largest overlap first."""
+    ious = mask_ious(found, objects)
+    rows, columns = np.nonzero(ious)
+    chosen: list[ScoredMask | None] = [None] * len(objects)
+    used = set()
+    for place in np.argsort(-ious[rows, columns], kind="stable"):
+        row, column = rows[place], columns[place]
+        if row not in used and chosen[column] is None and found[row].category == objects[column].category:
+            chosen[column] = found[row]
+            used.add(row)
     return chosen
-
-
-def _shard_ids(shards: ShardSet) -> dict[str, PictureKey]:
-    samples = [ids for shard in shards.manifest.shards for ids in CocoJsonShard(shards.folder, shard.path).image_ids()]
-    return {
-        str(image_id): (position, place - 1)
-        for position, ids in enumerate(samples)
-        for place, image_id in enumerate(ids)
-    }
-
-
-def _source_ids(shards: ShardSet) -> dict[str, PictureKey]:
-    """The annotation file's image id; for a source that has none, the sample's id or its file's stem."""
-    return {
-        name: (position, -1)
-        for position, sample in enumerate(shards)
-        for name in (
-            [key(sample.metadata["image_id"])]
-            if "image_id" in sample.metadata
-            else [sample.id, PurePosixPath(sample.metadata.get("file_name", sample.id)).stem]
-        )
-    }

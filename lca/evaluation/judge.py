@@ -1,5 +1,7 @@
 """From logits to IoUs, at the size that the protocol says."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -25,8 +27,11 @@ class Judge:
         # A card wants large batches; a processor wants them to stay in its caches.
         most_pixels = 2**27 if hardware.is_cuda else 2**22
         self.chunk = max(1, most_pixels // max(self.size[0] * self.size[1], self.framing.canvas**2))
+
+    @cached_property
+    def _truths(self) -> Tensor | None:
         fits = len(self.objects) * self.size[0] * self.size[1] <= 2**29
-        self._truths = self.placed([instance.rle for instance in self.objects]) if fits else None
+        return self.placed([instance.rle for instance in self.objects]) if fits else None
 
     def chunks(self) -> list[slice]:
         return [slice(start, start + self.chunk) for start in range(0, len(self.objects), self.chunk)]
@@ -40,6 +45,12 @@ class Judge:
         if self.kept is not None:
             both, either = both & self.kept, either & self.kept
         return _count(both) / _count(either).clamp(min=1)
+
+    def ious_of(self, masks: list[Rle]) -> list[float]:
+        """Of one finished mask for each object."""
+        if self.size == self.picture_size and self.kept is None:  # Run lengths are compared without being drawn.
+            return [mask.iou(truth.rle) for mask, truth in zip(masks, self.objects, strict=True)]
+        return torch.cat([self.ious(self.placed(masks[rows]), rows) for rows in self.chunks()]).tolist()
 
     def encoded(self, logits: Tensor, found: Tensor) -> list[str]:
         if self.size != self.picture_size:

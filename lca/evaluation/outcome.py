@@ -1,15 +1,19 @@
 """What an evaluation returns."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lca.evaluation.average_precision import AveragePrecision
+from lca.evaluation.scoring import SCHEMA
 from lca.evaluation.summary import Result
+from plap.files import OutputFile
 from plap.records import CLEAN
+from plap.text_files import read_json
 
 DARK_LUMA = 60
 
@@ -18,6 +22,8 @@ DARK_LUMA = 60
 class Evaluation:
     settings: dict[str, Any]
     results: list[Result]
+    full_size_results: list[Result] = field(default_factory=list)
+    """With `--full-size`, the same with the gains taken over the stock model at 1024 px."""
     dark_results: list[Result]
     """The same over the clean pictures that are dark already, with a mean luma under `DARK_LUMA`."""
     average_precision: list[AveragePrecision]
@@ -31,14 +37,14 @@ class Evaluation:
     def result(self, model: str, condition: str = CLEAN, prompt: str = "box+point") -> Result:
         return {(row.model, row.condition, row.prompt): row for row in self.results}[model, condition, prompt]
 
-    def distinct(self, field: str) -> list[str]:
+    def distinct(self, column: str) -> list[str]:
         """The models, conditions or prompts, in the order they are shown."""
-        return list(dict.fromkeys(getattr(row, field) for row in self.results))
+        return list(dict.fromkeys(getattr(row, column) for row in self.results))
 
     def to_json(self) -> bytes:
         tables = {
             name: [asdict(row) for row in getattr(self, name)]
-            for name in ("results", "dark_results", "average_precision")
+            for name in ("results", "full_size_results", "dark_results", "average_precision")
         }
         return json.dumps({"settings": self.settings, **tables}, indent=2).encode() + b"\n"
 
@@ -47,3 +53,22 @@ def to_parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
     return sink.getvalue().to_pybytes()
+
+
+def json_file(path: str | Path) -> OutputFile:
+    def is_ours(earlier: Path) -> bool:
+        return read_json(earlier, "JSON", dict).keys() >= {"settings", "results", "dark_results", "average_precision"}
+
+    return OutputFile(path, "an earlier evaluation", is_ours)
+
+
+def parquet_file(path: str | Path) -> OutputFile:
+    return OutputFile(path, "an earlier table of scores", lambda earlier: pq.read_schema(earlier).names == SCHEMA.names)
+
+
+def report_file(path: str | Path) -> OutputFile:
+    def is_ours(earlier: Path) -> bool:
+        with earlier.open("rb") as file:
+            return b"<title>Lighting evaluation: " in file.read(1000)
+
+    return OutputFile(path, "an earlier report", is_ours)

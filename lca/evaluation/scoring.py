@@ -21,6 +21,9 @@ from plap.records import CLEAN, Picture, Sample
 from plap.seeding import Draws
 from plap.shards.reader import ShardSet
 
+CLEAN_VIEW = -1
+"""The clean picture's number, where the variants count from 0."""
+
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 SCHEMA = pa.schema(
@@ -83,7 +86,7 @@ class Scoring:
         ]
 
     def views(self, sample: Sample) -> list[tuple[View, Picture]]:
-        views = [(View(CLEAN, -1, ""), sample.image)]
+        views = [(View(CLEAN, CLEAN_VIEW, ""), sample.image)]
         for number, variant in enumerate(sample.variants):
             if self.severities is None or variant.severity in self.severities:
                 views.append((View(variant.severity, number, ",".join(variant.operations)), variant.image))

@@ -7,9 +7,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lca.settings import FULL_SIZE
 from plap.records import CLEAN
 
 STOCK = "stock"
+FULL_SIZE_STOCK = f"stock-{FULL_SIZE}"
+"""The stock model at the size that it was made for, where `STOCK` runs at the trained models' smaller one."""
 RESAMPLES = 2000
 LEAST_IMAGES = 10
 """With fewer, a bootstrap interval is far too narrow, so none is given."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Self
 
 import torch
@@ -46,6 +47,8 @@ class Backbone(nn.Module, ABC):
     """Whether a prompt with a box gets the padding point that a prompt without one does."""
     feature_names: ClassVar[tuple[str, ...]]
 
+    path: Path
+    """The file or folder that the weights were read from."""
     blocks: nn.ModuleList
     adaptable: dict[int, int]
     """The width of each block whose output has its input's shape, by index."""

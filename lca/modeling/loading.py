@@ -10,7 +10,7 @@ from lca.modeling.backbone import Backbone
 from lca.modeling.sam import SamBackbone
 from lca.settings import check_image_size
 from plap.errors import PlapError, require
-from plap.paths import user_path
+from plap.files import user_path
 from plap.text_files import read_json
 
 NAMES = {
@@ -31,7 +31,7 @@ def load_backbone(source: str | Path, image_size: int, hardware: Hardware) -> Ba
     backbone: Backbone
     if path.is_file():
         backbone = SamBackbone(name, path, image_size)
-    elif str(read_json(path / "config.json", "a model's configuration").get("model_type")).startswith("sam2"):
+    elif str(read_json(path / "config.json", "a model's configuration", dict).get("model_type")).startswith("sam2"):
         from lca.modeling.sam2 import Sam2Backbone
 
         backbone = Sam2Backbone(name, path, image_size)
@@ -47,9 +47,9 @@ def _download(repository: str) -> Path:
     )
     try:
         files = [huggingface_hub.hf_hub_download(repository, name) for name in ("config.json", "model.safetensors")]
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The hub's HTTP and storage clients each have error classes of their own.
         raise PlapError(
-            f"Cannot fetch {repository} from Hugging Face ({str(error).splitlines()[0]}). "
-            "Without a network, pass the weights as --backbone FILE."
+            f"Cannot fetch {repository} from Hugging Face ({''.join(str(error).splitlines()[:1]) or repr(error)}). "
+            "Run the command again, or without a network, pass the weights as --backbone FILE."
         ) from error
     return Path(files[0]).parent

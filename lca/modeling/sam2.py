@@ -28,6 +28,7 @@ class Sam2Backbone(Backbone):
     def __init__(self, name: str, folder: Path, image_size: int) -> None:
         model = _read_model(folder)
         super().__init__(name, model, image_size, multiple=32)
+        self.path = folder
         hiera, prompts, decoder = model.vision_encoder.backbone, model.prompt_encoder, model.mask_decoder
 
         self.patch_embed = hiera.patch_embed

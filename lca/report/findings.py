@@ -7,15 +7,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lca.evaluation.outcome import Evaluation
-from lca.evaluation.summary import STOCK, Result
+from lca.evaluation.summary import LEAST_IMAGES, STOCK, Result
+from lca.settings import FULL_SIZE
 from plap.records import CLEAN
 
+_WORDINGS = {
+    "better": "better than {rival} in {light}, by {points} points",
+    "worse": "worse than {rival} in {light}, by {points} points",
+    "level": "not measurably different from {rival} in {light}",
+    "unknown": f"compared with {{rival}} on under {LEAST_IMAGES} images in {{light}}, too few to tell",
+}
 _SIZES = ("small (under 32² px)", "medium", "large (96² px and over)")
 
 
 @dataclass(frozen=True)
 class Verdict:
     model: str
+    rival: str
     tone: str
     headline: str
     rows: list[tuple[Result, Result]]
@@ -33,36 +41,42 @@ class Slice:
 
 
 def tone(result: Result) -> str:
-    """`better` or `worse` only where the interval leaves out zero."""
-    low, high = result.gain_interval or (0, 0)
+    """`better` or `worse` only where the interval leaves out zero, and `unknown` where there is no interval."""
+    if result.gain_interval is None:
+        return "unknown"
+    low, high = result.gain_interval
     return "better" if low > 0 else "worse" if high < 0 else "level"
 
 
-def verdict(evaluation: Evaluation, model: str) -> Verdict:
+def verdict(evaluation: Evaluation, model: str, baseline: str = STOCK) -> Verdict:
+    """Against the stock model at the evaluation's size, or against `FULL_SIZE_STOCK`."""
+    size = evaluation.settings["image_size"] if baseline == STOCK else FULL_SIZE
+    rival = f"SAM at its own {size} px" if size == FULL_SIZE else f"stock at {size} px"
     prompt = evaluation.distinct("prompt")[0]
-    results = [row for row in evaluation.results if row.model == model]
+    compared = evaluation.results if baseline == STOCK else evaluation.full_size_results
+    results = [row for row in compared if row.model == model]
     leading = [row for row in results if row.prompt == prompt]
     clauses = []
-    for name, words in (("better", "better than"), ("worse", "worse than"), ("level", "not measurably different from")):
+    for name, wording in _WORDINGS.items():
         if rows := [row for row in leading if tone(row) == name]:
-            light = (
-                "every light tested"
-                if len(rows) == len(leading) > 1
-                else _listed([r.condition for r in rows]) + " light"
-            )
-            points = dict.fromkeys(f"{size:.1f}" for size in sorted(100 * abs(row.gain or 0) for row in rows))
-            amount = (
-                "" if name == "level" else f", by {' to '.join(dict.fromkeys([*points][:1] + [*points][-1:]))} points"
-            )
-            clauses.append(f"{words} stock in {light}{amount}")
-    tones = {tone(row) for row in leading} - {"level"}
+            everywhere = len(rows) == len(leading) > 1
+            light = "every light tested" if everywhere else f"{_listed([row.condition for row in rows])} light"
+            clauses.append(wording.format(rival=rival, light=light, points=_span(rows)))
+    tones = {tone(row) for row in leading} - {"level", "unknown"}
     return Verdict(
         model,
+        rival,
         tones.pop() if len(tones) == 1 else "level",
         "is " + "; ".join(clauses) + ".",
-        [(evaluation.result(STOCK, row.condition, prompt), row) for row in leading],
+        [(evaluation.result(baseline, row.condition, prompt), row) for row in leading],
         [row for row in results if row.prompt != prompt and tone(row) == "worse"],
     )
+
+
+def _span(rows: list[Result]) -> str:
+    sizes = [100 * abs(row.gain or 0) for row in rows]
+    smallest, largest = f"{min(sizes):.1f}", f"{max(sizes):.1f}"
+    return smallest if smallest == largest else f"{smallest} to {largest}"
 
 
 def _listed(words: list[str]) -> str:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lca.evaluation.outcome import Evaluation
 from lca.evaluation.scoring import Scoring
-from lca.evaluation.summary import RESAMPLES, STOCK
+from lca.evaluation.summary import FULL_SIZE_STOCK, RESAMPLES, STOCK
 from lca.hardware import Hardware
 from lca.modeling.segmenter import Segmenter
 from lca.report import charts, findings, pictures
@@ -22,6 +22,8 @@ def render_report(
 ) -> str:
     models, conditions, prompts = map(evaluation.distinct, ("model", "condition", "prompt"))
     scores = evaluation.instances.filter(pc.field("prompt") == prompts[0])
+    baselines = [name for name in (FULL_SIZE_STOCK, STOCK) if name in models]
+    compared = [name for name in models if name not in baselines]
 
     def details(number: int, model: str) -> dict[str, Any]:
         both = findings.paired(scores, model)
@@ -57,8 +59,8 @@ def render_report(
         models=models,
         prompt=prompts[0],
         resamples=RESAMPLES,
-        verdicts=[findings.verdict(evaluation, model) for model in models[1:]],
+        verdicts=[findings.verdict(evaluation, model, baseline) for model in compared for baseline in baselines],
         robustness=charts.robustness(evaluation, scores) if len(conditions) > 1 else None,
-        details=[details(number, model) for number, model in enumerate(models) if number],
+        details=[details(number, model) for number, model in enumerate(models) if model in compared],
         breakdowns=findings.breakdowns(scores, models),
     )

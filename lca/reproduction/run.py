@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,20 +12,20 @@ import xxhash
 
 from lca.checkpoint import BEST
 from lca.evaluation.evaluator import Named, evaluate, name_paths
-from lca.evaluation.outcome import to_parquet
+from lca.evaluation.outcome import parquet_file, to_parquet
 from lca.evaluation.summary import STOCK
 from lca.hardware import choose_hardware
 from lca.reproduction.studies import Model, study_for
-from lca.reproduction.tables import Table, parameter_table, score_table
+from lca.reproduction.tables import Table, parameter_table, score_table, table_file
 from lca.settings import DEFAULT_BACKBONE, DEFAULT_EPOCHS, METHODS, TrainSettings
 from lca.training.data import select_rows
 from lca.training.run import train
 from plap.errors import require, require_choice
+from plap.files import user_path
 from plap.grouping import grouped
-from plap.paths import user_path
+from plap.options import Words, one_or_several, split_words
 from plap.progress import Progress, silent
-from plap.saving import save_file
-from plap.shards.reader import open_shards
+from plap.shards.reader import Shards, open_shards
 
 log = logging.getLogger("lca")
 
@@ -35,11 +35,11 @@ BUDGETS = {"quick": (30, 256, 32), "full": (None, 1024, None)}
 
 
 def reproduce(
-    shards: str | Path | Sequence[str | Path],
-    val_shards: str | Path,
+    shards: Shards | Sequence[Shards],
+    val_shards: Shards,
     *,
     out: str | Path = "runs/reproduce",
-    tables: str | Iterable[int] = ",".join(TABLES),
+    tables: Words = TABLES,
     budget: str = "quick",
     steps: int | None = None,
     image_size: int | None = None,
@@ -55,16 +55,17 @@ def reproduce(
 ) -> list[Table]:
     """Train and score what the tables need, skipping what an earlier call finished, and save each as JSON."""
     require_choice("--budget", budget, BUDGETS)
-    numbers = [str(number).strip() for number in (tables.split(",") if isinstance(tables, str) else tables)]
+    numbers = split_words(tables)
     for number in numbers:
         require_choice("--tables", number, TABLES)
+    require(not results or "2" in numbers, "--results would have no effect without Table 2.")
     usual_steps, usual_size, usual_limit = BUDGETS[budget]
     steps, size, limit = steps or usual_steps, image_size or usual_size, limit or usual_limit
     length = f"{steps} steps" if steps else f"{DEFAULT_EPOCHS} epochs"
     folder = user_path(out) / f"{protocol}-{length.replace(' ', '-')}-seed-{seed}"
-    validation = open_shards(val_shards)
-    require(validation.manifest.severities, f"{val_shards} has no variants, and every table scores them.")
-    sets = [open_shards(location) for location in ([shards] if isinstance(shards, str | Path) else shards)]
+    validation = open_shards(val_shards, "val")
+    require(validation.manifest.severities, f"{validation} has no variants, and every table scores them.")
+    sets = [open_shards(location, "train") for location in one_or_several(shards)]
     select_rows(sets, validation, TrainSettings())  # refuses an overlap before anything is trained
     hardware = choose_hardware(device, precision, distributed=True)
     shared: dict[str, Any] = {"protocol": protocol, "backbone": backbone, "seed": seed, "progress": progress}
@@ -98,7 +99,7 @@ def reproduce(
         if hardware.is_first:
             for model in group:
                 scores = instances.filter(pc.field("model") == (STOCK if model.method == STOCK else model.name))
-                save_file(scored[model], to_parquet(scores))
+                parquet_file(scored[model]).save(to_parquet(scores))
         hardware.gather(None)
 
     if "2" in studies:
@@ -110,7 +111,7 @@ def reproduce(
     ]
     if hardware.is_first:
         for number, table in zip(numbers, made, strict=True):
-            save_file(folder / f"table-{number}-{size}px.json", json.dumps(asdict(table), indent=2).encode())
+            table_file(folder / f"table-{number}-{size}px.json").save(json.dumps(asdict(table), indent=2).encode())
     return made
 
 

@@ -13,9 +13,11 @@ from lca.modeling.loading import load_backbone
 from lca.modeling.segmenter import Segmenter
 from lca.reproduction import paper
 from lca.reproduction.studies import Model, Study
-from lca.settings import TrainSettings
+from lca.settings import METHODS, TrainSettings
 from lca.training.trainer import additions_for
+from plap.files import OutputFile
 from plap.records import CLEAN
+from plap.text_files import read_json
 
 VARIANT = "variant"
 
@@ -62,9 +64,8 @@ def parameter_table(source: str | Path) -> Table:
     for method, reported in paper.PARAMETERS.items():
         trainable = added = 0
         if method != STOCK:
-            model = Segmenter(
-                backbone, additions_for(TrainSettings(method=method, blocks=paper.COUNTED_BLOCKS), backbone)
-            )
+            blocks = paper.COUNTED_BLOCKS if METHODS[method].blocks else None
+            model = Segmenter(backbone, additions_for(TrainSettings(method=method, blocks=blocks), backbone))
             trainable, added = (
                 sum(weights.numel() for weights in part.parameters()) for part in (model, model.adapters)
             )
@@ -77,3 +78,7 @@ def parameter_table(source: str | Path) -> Table:
         ["", "all", "trainable", "paper all", "paper trainable"],
         rows,
     )
+
+
+def table_file(path: Path) -> OutputFile:
+    return OutputFile(path, "an earlier table", lambda earlier: bool(read_json(earlier, "a table", Table)))

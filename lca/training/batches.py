@@ -40,6 +40,12 @@ class Batch(NamedTuple):
         return self._replace(prompts=self.prompts.to(device), **there)
 
 
+def shuffled(rows: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:
+    # RandomState's streams, unlike Generator's, are the same in every NumPy version.
+    shuffler = np.random.RandomState(Draws("order", seed, epoch).below(2**32))
+    return rows[shuffler.permutation(len(rows))]
+
+
 class Batches:
     """Call it with a step for this process's share of that step's batch."""
 
@@ -96,9 +102,7 @@ class Batches:
 
     def _shuffled(self, epoch: int) -> NDArray[np.int64]:
         if self._order[0] != epoch:
-            # RandomState's streams, unlike Generator's, are the same in every NumPy version.
-            shuffler = np.random.RandomState(Draws("order", self.settings.seed, epoch).below(2**32))
-            self._order = epoch, self.rows[shuffler.permutation(len(self.rows))]
+            self._order = epoch, shuffled(self.rows, self.settings.seed, epoch)
         return self._order[1]
 
     def _choose_variant(self, sample: Sample, step: int, draws: Draws) -> int | None:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lca.settings import TrainSettings
-from plap.errors import bullets, require
+from plap.errors import bullets, refuse_unused, require
+from plap.options import changed_fields
 from plap.shards.reader import ShardSet
 from plap.shards.rows import photographs_digest
 
@@ -36,6 +37,9 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         has_masks or any(shards.manifest.severities for shards in sets),
         "These shards hold neither masks nor variants, so there is nothing to learn from.",
     )
+    if not has_masks:
+        unused = ["decoder_lr", "instances", "consistency_weight"]
+        refuse_unused("shards that hold no masks", **changed_fields(settings, unused))
     generated = [shards.manifest for shards in sets if shards.manifest.settings.get("producer") == "generate"]
     if (
         settings.recipe.distils
@@ -53,11 +57,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
             for key in index
             if key.image_sha256 in names
         ]
-        require(
-            not shared,
-            f"These training images are in {validation.folder} too, so its scores would mislead:{bullets(shared)}\n"
-            "Split one source with `plap generate --val-fraction`.",
-        )
+        refuse_shared(shared, validation)
     rows = [
         (number, position)
         for number, index in enumerate(indexes)
@@ -65,3 +65,11 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         if key.objects or settings.recipe.distils
     ]
     return TrainingData(sets, np.array(rows, np.int64), has_masks, tuple(map(photographs_digest, indexes)))
+
+
+def refuse_shared(shared: list[str], validation: ShardSet) -> None:
+    require(
+        not shared,
+        f"{len(shared):,} training images are in {validation} too, so its scores would mislead:{bullets(shared)}\n"
+        "Split one source with `plap generate --val-fraction`.",
+    )

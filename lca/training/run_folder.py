@@ -1,16 +1,28 @@
 """A run folder: its settings, checkpoints and the state that resumes it."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lca.checkpoint import BEST, FORMAT, LAST, SETTINGS, VERSION, Description, encode_tensors, read_tensors
+from lca.checkpoint import (
+    BEST,
+    FORMAT,
+    LAST,
+    SETTINGS,
+    VERSION,
+    Description,
+    encode_tensors,
+    read_tensors,
+    reporting_damage,
+)
 from lca.modeling.segmenter import Segmenter
+from lca.settings import TrainSettings
 from lca.training.optimizer import Optimizer
-from plap.errors import bullets, require
-from plap.paths import user_path
+from plap.errors import PlapError, bullets, require
+from plap.files import refuse_foreign, user_path
 from plap.shards.journal import describe_changes
-from plap.shards.storage import WORK, Folder
+from plap.shards.storage import Folder
 from plap.text_files import read_json
 
 RESUME = "resume.safetensors"
@@ -26,11 +38,30 @@ class RunFolder:
     def check(self, identity: dict[str, Any]) -> None:
         """Refuse a folder that holds another run, or someone's other files."""
         require(not self.path.is_file(), f"{self.path} is a file. Choose another --out.")
-        names = sorted(name for name in self.files.sizes() if name != WORK and not name.startswith("."))
-        earlier = read_json(self.path / SETTINGS, "a run's settings").get("run") if SETTINGS in names else None
-        require(earlier or not names, f"{self.path} holds other files. Choose a new or empty --out.{bullets(names)}")
-        changes = describe_changes(_migrated(earlier), identity) if earlier and self._has_checkpoint() else []
-        require(not changes, f"{self.path} holds a run with other settings:{bullets(changes)}\nChoose another --out.")
+        names = [name for name in self.files.sizes() if not name.startswith(".")]
+        earlier = read_json(self.path / SETTINGS, "a run's settings", dict).get("run") if SETTINGS in names else None
+        if not isinstance(earlier, dict):
+            refuse_foreign(self.path, "a training run", names)
+        elif self._has_checkpoint():
+            # Only the settings that the method uses must agree. One that was added since has had its default.
+            earlier = asdict(TrainSettings()) | _migrated(earlier)
+            changes = describe_changes({name: earlier.get(name) for name in identity}, identity)
+            require(
+                not changes, f"{self.path} holds a run with other settings:{bullets(changes)}\nChoose another --out."
+            )
+
+    def unusable_checkpoints(self, validates: bool) -> list[str]:
+        """The damaged checkpoints, all of which the resume state can replace."""
+        damaged = []
+        for name in (BEST, LAST):
+            try:
+                if (self.path / name).exists():
+                    read_tensors(self.path / name)
+            except PlapError as error:
+                if name == BEST and validates:
+                    raise PlapError(f"{error} Or delete it, and later weights will take its place.") from error
+                damaged.append(name)
+        return damaged
 
     def _has_checkpoint(self) -> bool:
         return any((self.path / name).exists() for name in (BEST, LAST))
@@ -47,10 +78,11 @@ class RunFolder:
             (self.path / RESUME).exists(), f"{self.path} has no {RESUME}, so it cannot go on. Choose another --out."
         )
         tensors, state = read_tensors(self.path / RESUME)
-        model.load_state_dict({name: tensor for name, tensor in tensors.items() if ":" not in name})
-        optimizer.restore({name: tensor for name, tensor in tensors.items() if ":" in name}, state["optimizer"])
-        self.best_miou = state["best_miou"]
-        return state["step"]
+        with reporting_damage(self.path / RESUME):
+            model.load_state_dict({name: tensor for name, tensor in tensors.items() if ":" not in name})
+            optimizer.restore({name: tensor for name, tensor in tensors.items() if ":" in name}, state["optimizer"])
+            self.best_miou = state["best_miou"] if (self.path / BEST).exists() else None
+            return state["step"]
 
     def save(self, model: Segmenter, optimizer: Optimizer, description: Description, *, validates: bool) -> None:
         """The resume state goes last, so a crash in between only repeats some steps."""

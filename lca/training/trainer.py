@@ -8,23 +8,24 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.tensorboard import SummaryWriter
 
 from lca.checkpoint import Description
+from lca.data.fingerprints import Fingerprints, take_fingerprints
 from lca.evaluation.scoring import Scoring, score_models
 from lca.hardware import Hardware
 from lca.loader import prefetch
 from lca.modeling.adapter import Adapter
 from lca.modeling.backbone import Backbone
 from lca.modeling.segmenter import Additions, Segmenter
-from lca.settings import DEFAULT_EPOCHS, TrainSettings
-from lca.training.batches import Batches
+from lca.settings import DEFAULT_EPOCHS, RunOptions, TrainSettings
+from lca.training.batches import Batches, shuffled
 from lca.training.cache import ConstantCache
-from lca.training.data import TrainingData
+from lca.training.data import TrainingData, refuse_shared
+from lca.training.metrics import MetricsFile
 from lca.training.objective import Objective
 from lca.training.optimizer import Optimizer, schedule
 from lca.training.run_folder import RunFolder
-from plap.errors import require
+from plap.errors import bullets, require
 from plap.progress import Progress
 from plap.seeding import Draws
 from plap.shards.reader import ShardSet
@@ -35,6 +36,7 @@ log = logging.getLogger("lca")
 PAIRS_PER_PROCESS = 4
 VALIDATIONS = 5
 VALIDATION_IMAGES = 200
+_ALWAYS_FINGERPRINTED = 5000  # Of a larger set, a short run records only the samples that it reaches.
 _SAVE_SECONDS = 60
 _LOG_STEPS = 10
 _WORTH_COMPILING = 6000  # pairs at 1024 px: compiling takes about a minute and saves about 10 ms of each
@@ -52,6 +54,11 @@ def additions_for(settings: TrainSettings, backbone: Backbone, has_masks: bool =
     )
 
 
+def _validation_positions(validation: ShardSet) -> list[int]:
+    labelled = [position for position, key in enumerate(validation.index()) if key.objects]
+    return labelled[:: math.ceil(len(labelled) / VALIDATION_IMAGES)]
+
+
 @dataclass
 class Trainer:
     settings: TrainSettings
@@ -60,6 +67,8 @@ class Trainer:
     backbone: Backbone
     hardware: Hardware
     folder: RunFolder
+    training_pictures: Fingerprints | None = None
+    validation_pictures: Fingerprints | None = None
 
     def __post_init__(self) -> None:
         settings, processes = self.settings, self.hardware.world_size
@@ -76,7 +85,7 @@ class Trainer:
         self.optimizer = Optimizer(self.model, settings, self.hardware, self.steps)
 
     def identity(self) -> dict[str, Any]:
-        return asdict(self.settings) | {
+        identity = asdict(self.settings) | {
             "steps": self.steps,
             "epochs": None,
             "adapter_lr": self.settings.peak_adapter_lr,
@@ -85,16 +94,54 @@ class Trainer:
             "shards": [shards.identity[:16] for shards in self.data.sets],
             "val_shards": None if self.validation is None else self.validation.identity[:16],
         }
+        return {name: value for name, value in identity.items() if name not in self.settings.unused_fields}
 
-    def run(
-        self,
-        first_step: int,
-        metrics: SummaryWriter | None,
-        workers: int | None,
-        cache_gb: float | None,
-        compile: bool | None,
-        save_every: int | None,
-        progress: Progress,
+    def train(self, inputs: dict[str, Any], workers: int | None, options: RunOptions, progress: Progress) -> None:
+        """Carry on from whatever the run folder holds. `inputs` says where the shards and base weights lay."""
+        folder, hardware = self.folder, self.hardware
+        first_step = folder.restore(self.model, self.optimizer)
+        damaged = folder.unusable_checkpoints(validates=self.validation is not None)
+        # This also makes every process read the folder before the first one writes to it.
+        steps_seen = set(hardware.gather(first_step))
+        require(len(steps_seen) == 1, f"Put --out on a disk that every node sees: {folder.path} differs.")
+        if first_step == self.steps and not damaged:
+            log.info("%s is already trained.", folder.path)
+            return
+
+        self._fingerprint(workers, progress)
+        if damaged and hardware.is_first:
+            log.warning("%s was damaged, and is written again from the resume state.", " and ".join(damaged))
+            self._save(first_step, None)
+        if first_step == self.steps:
+            return
+        metrics = None
+        if hardware.is_first:
+            folder.begin(self.identity(), inputs)
+            folder.save_state(self.model, self.optimizer, first_step)
+            metrics = MetricsFile(folder.path, first_step + 1)
+        self._loop(first_step, metrics, workers, options, progress)
+
+    def _fingerprint(self, workers: int | None, progress: Progress) -> None:
+        reached = max(self.steps * self.batch_size, _ALWAYS_FINGERPRINTED)
+        rows = shuffled(self.data.rows, self.settings.seed, epoch=0)[:reached]
+        seen = []
+        for number, shards in enumerate(self.data.sets):
+            positions = sorted(rows[rows[:, 0] == number, 1].tolist())
+            seen += take_fingerprints(shards, positions, self.hardware, workers, progress)
+        self.training_pictures = Fingerprints.of(seen)
+        if self.validation is not None:
+            positions = _validation_positions(self.validation)
+            held_out = take_fingerprints(self.validation, positions, self.hardware, workers, progress)
+            self.validation_pictures = Fingerprints.of(held_out)
+            identical, similar = self.training_pictures.overlap(held_out)
+            refuse_shared(identical, self.validation)
+            if similar:
+                log.warning(
+                    "%d validation images have near-duplicates in training:%s", len(similar), bullets(similar, 3)
+                )
+
+    def _loop(
+        self, first_step: int, metrics: MetricsFile | None, workers: int | None, options: RunOptions, progress: Progress
     ) -> None:
         hardware = self.hardware
         trained = sum(parameter.numel() for parameter in self.model.parameters())
@@ -103,7 +150,7 @@ class Trainer:
             *(f"{trained:,}", self.backbone.base.name, len(self.data.rows)),
             *(first_step + 1, self.steps, self.batch_size, hardware),
         )
-        objective = self._objective(first_step, cache_gb, compile)
+        objective = self._objective(first_step, options.cache_gb, options.compile)
         batches = Batches(
             self.data.sets,
             self.data.rows,
@@ -126,7 +173,7 @@ class Trainer:
 
             done = step + 1
             validates = self.validation is not None and done in validate_at
-            must_save = validates or done == self.steps or (save_every is not None and done % save_every == 0)
+            must_save = validates or done == self.steps or done % (options.save_every or self.steps) == 0
             if must_save or done % _LOG_STEPS == 0:  # reading a loss makes the processor wait for the card
                 self._log(metrics, recent, done)
                 miou = self._validate(metrics, done, workers) if validates else None
@@ -149,7 +196,7 @@ class Trainer:
             objective.compile_parts()
         return nn.parallel.DistributedDataParallel(objective) if hardware.world_size > 1 else objective
 
-    def _log(self, metrics: SummaryWriter | None, recent: list[dict[str, Tensor]], done: int) -> None:
+    def _log(self, metrics: MetricsFile | None, recent: list[dict[str, Tensor]], done: int) -> None:
         table = torch.stack([torch.stack(list(losses.values())) for losses in recent])
         means = dict(zip(recent[0], self.hardware.total(table.mean(0)).tolist(), strict=True))
         recent.clear()
@@ -159,25 +206,23 @@ class Trainer:
             "float32. Any checkpoints are from before that.",
         )
         if metrics:
-            for name, value in means.items():
-                metrics.add_scalar(f"loss/{name}", value, done)
-            metrics.add_scalar("schedule", schedule(done - 1, self.steps), done)
+            scalars = {f"loss/{name}": value for name, value in means.items()}
+            scalars["schedule"] = schedule(done - 1, self.steps)
             for index, adapter in self.model.adapters.items():
-                metrics.add_scalar(f"gate/block_{index}", adapter.get_parameter("gamma").sigmoid().item(), done)
+                scalars[f"gate/block_{index}"] = adapter.get_parameter("gamma").sigmoid().item()
+            metrics.add(scalars, done)
 
-    def _validate(self, metrics: SummaryWriter | None, done: int, workers: int | None) -> float:
+    def _validate(self, metrics: MetricsFile | None, done: int, workers: int | None) -> float:
         """The mean of the mIoUs of every condition and prompt kind."""
         assert self.validation is not None
-        labelled = [index for index, key in enumerate(self.validation.index()) if key.objects]
-        spread = labelled[:: math.ceil(len(labelled) / VALIDATION_IMAGES)]
+        spread = _validation_positions(self.validation)
         scoring = Scoring(self.validation, self.backbone.framing(self.settings.protocol), self.settings.protocol)
         with torch.compiler.set_stance("force_eager"):  # too short to repay compiling again
             scores = score_models({"model": self.model.eval()}, scoring, spread, self.hardware, workers)
         rows = scores.group_by(["condition", "prompt"], use_threads=False).aggregate([("iou", "mean")]).to_pylist()
         miou = sum(row["iou_mean"] for row in rows) / len(rows)
         if metrics:
-            for row in rows:
-                metrics.add_scalar(f"miou/{row['condition']}/{row['prompt']}", row["iou_mean"], done)
+            metrics.add({f"miou/{row['condition']}/{row['prompt']}": row["iou_mean"] for row in rows}, done)
             log.info("Step %d: validation mIoU %.1f.", done, 100 * miou)
         return miou
 
@@ -193,5 +238,7 @@ class Trainer:
             validation_miou=miou,
             trained_on=self.data.digests,
             chosen_on=None if self.validation is None else photographs_digest(self.validation.index()),
+            training_pictures=self.training_pictures,
+            validation_pictures=self.validation_pictures,
         )
         self.folder.save(self.model, self.optimizer, description, validates=self.validation is not None)

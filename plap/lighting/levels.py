@@ -9,8 +9,9 @@ from typing import Annotated
 import msgspec
 
 from plap.errors import PlapError, require
+from plap.files import user_path
 from plap.lighting.operations import PARAMETERS
-from plap.paths import user_path
+from plap.options import Words, split_words
 from plap.records import CLEAN
 
 _NAME = r"[a-z][a-z0-9_-]{0,39}"
@@ -42,13 +43,12 @@ class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def conflict(self, first: str, second: str) -> bool:
         return (first, second) in self.conflicts or (second, first) in self.conflicts
 
-    def resolve(self, severity: str | int | Iterable[str | int] | None) -> list[str]:
+    def resolve(self, severity: Words | None) -> list[str]:
         """Names, mildest first, for names or numbers from 1. None means every level of the file."""
         if severity is None:
             return list(self.levels)
-        words = str(severity).split(",") if isinstance(severity, str | int) else severity
         numbered = self.numbered
-        asked = {numbered.get(word, word) for word in (str(word).strip().lower() for word in words)}
+        asked = {numbered.get(word, word) for word in map(str.lower, split_words(severity))}
         known = [*self.levels, *CAMERA_LEVELS]
         if not asked or asked - set(known):
             choices = ", ".join([*(f"{number} ({name})" for number, name in numbered.items()), *CAMERA_LEVELS])
@@ -63,6 +63,8 @@ def load_levels(path: str | Path | None = None) -> Levels:
     try:
         levels = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Levels)
         _check(levels)
+    except RecursionError as error:
+        raise PlapError(f"Cannot use the levels in {path}: it is nested too deeply.") from error
     except (OSError, ValueError, PlapError) as error:
         raise PlapError(f"Cannot use the levels in {path}: {error}") from error
     return levels

@@ -24,6 +24,7 @@ Steps = dict[str, dict[str, Any]]
 
 def render(pixels: Pixels, recipe: Recipe) -> Pixels:
     """A new H x W x 3 uint8 image: `pixels` under the recipe's lighting."""
+    pixels = np.asarray(pixels)
     require(
         pixels.dtype == np.uint8 and pixels.ndim == 3 and pixels.shape[2] == 3,
         f"Expected H x W x 3 uint8 pixels, not {pixels.shape} {pixels.dtype}.",

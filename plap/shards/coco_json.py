@@ -94,10 +94,11 @@ class CocoJsonShard:
         by_sample = defaultdict(list)
         for image in document["images"]:
             by_sample[image["clean_image_id"]].append(image)
-        self._images = list(by_sample.values())
+        self.images = list(by_sample.values())
+        """For each sample, the COCO images of its clean picture and then its variants."""
 
     def row(self, index: int) -> Row:
-        clean, *variants = self._images[index]
+        clean, *variants = self.images[index]
         return clean | {
             "id": clean["sample_id"],
             "image": self._picture(clean),
@@ -115,14 +116,10 @@ class CocoJsonShard:
         }
 
     def keys(self) -> list[RowKey]:
-        return [RowKey(c["sample_id"], c["sha256"], c["objects"], c["input_digest"]) for c, *_ in self._images]
-
-    def image_ids(self) -> list[list[int]]:
-        """For each sample, the COCO ids of its clean picture and then its variants."""
-        return [[image["id"] for image in pictures] for pictures in self._images]
+        return [RowKey(c["sample_id"], c["sha256"], c["objects"], c["input_digest"]) for c, *_ in self.images]
 
     def picture_hashes(self) -> dict[str, str]:
-        images = [image for pictures in self._images for image in pictures]
+        images = [image for pictures in self.images for image in pictures]
         return {check_inside(image["file_name"], self._folder): image["sha256"] for image in images}
 
     def _picture(self, image: Row) -> Row:

@@ -61,9 +61,10 @@ def check_shard(folder: Folder, layout: Layout, shard: Shard) -> None:
 def reporting_damage(folder: Folder, name: str) -> Iterator[None]:
     try:
         yield
-    except PermissionError:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as error:
+    except (OSError, ValueError, LookupError, TypeError, RecursionError, pa.ArrowException) as error:
+        # An error from the system, such as a denied permission or too many open files, says nothing of the bytes.
+        if isinstance(error, OSError) and error.errno and not isinstance(error, FileNotFoundError):
+            raise
         cause = f"{error.filename or 'it'} is missing" if isinstance(error, FileNotFoundError) else error
         raise DamagedShards(
             f"{folder}/{name} is damaged: {cause}. Copy it again, or run the command that wrote the set, "

@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
-from plap.errors import PlapError, bullets, require
+from plap.errors import bullets, require
+from plap.files import LITTER, WORK, refuse_foreign
 from plap.shards.manifest import MANIFEST, Manifest, read_manifest
-from plap.shards.storage import WORK, Folder
-from plap.shards.tasks import Receipt
+from plap.shards.storage import Folder
+from plap.shards.tasks import RELEASE, Receipt
 
 _PLAN = f"{WORK}/plan.json"
 _SHARD = re.compile(r"shard-\d{5,}-of-\d{5,}(\.parquet|\.json)?")
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 class Journal:
@@ -26,12 +26,12 @@ class Journal:
 
     def check(self) -> Manifest | None:
         """Refuse, without writing, a folder that is not this run's. Returns its manifest if it is finished."""
-        require(not self.folder.fs.isfile(self.folder.root), f"{self.folder} is a file. Choose another --out.")
-        names = self.folder.sizes().keys() - _LITTER
+        require(not self.folder.is_file(), f"{self.folder} is a file. Choose another --out.")
+        names = self.folder.sizes().keys() - LITTER
         ours = MANIFEST in names or WORK in names
         foreign = [name for name in names - {MANIFEST, WORK} if not (ours and _SHARD.fullmatch(name))]
-        if foreign and (self.overwrite or MANIFEST not in names):
-            raise PlapError(f"{self.folder} holds other files. Choose a new or empty --out.{bullets(sorted(foreign))}")
+        if self.overwrite or MANIFEST not in names:
+            refuse_foreign(self.folder, "a shard set", foreign)
         if self.overwrite:
             if MANIFEST in names and names <= {MANIFEST, WORK}:  # with no shard beside it, it may be someone else's
                 read_manifest(self.folder)
@@ -64,7 +64,8 @@ class Journal:
             if name.endswith(".receipt.json"):
                 with suppress(msgspec.DecodeError):  # emptied by a power cut; its shard is made again
                     receipts.append(msgspec.json.decode(self.folder.read(f"{WORK}/{name}"), type=Receipt))
-        return {receipt.shard.path: receipt for receipt in receipts}
+        # Another release may read the same inputs differently, and one set must not mix two readings.
+        return {receipt.shard.path: receipt for receipt in receipts if receipt.release == RELEASE}
 
     def _planned(self) -> dict[str, Any] | None:
         try:
@@ -73,6 +74,8 @@ class Journal:
             return None
 
     def _refuse_changes(self, earlier: dict[str, Any]) -> None:
+        # A set from before this setting was recorded may be checked and repaired under either value.
+        earlier = {"keep_metadata": self.settings.get("keep_metadata")} | earlier
         changes = describe_changes(earlier, self.settings)
         require(
             not changes,

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import msgspec
 
 from plap.errors import DamagedShards, PlapError, require
+from plap.files import WORK
 from plap.records import Category, Sample
-from plap.shards.storage import WORK, Folder
+from plap.shards.storage import Folder
 
 MANIFEST = "manifest.json"
 FORMAT = "plap-shards"
@@ -122,7 +123,7 @@ def read_manifest(folder: Folder) -> Manifest:
             "Upgrade PLAP-LCA.",
         )
         manifest = msgspec.json.decode(data, type=Manifest)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DamagedShards(f"{folder}/{MANIFEST} is damaged: {error}.") from error
     for shard in manifest.shards:
         check_inside(shard.path, folder)
@@ -137,6 +138,6 @@ def _not_a_set(folder: Folder) -> PlapError:
     names = folder.sizes()
     if WORK in names:
         return PlapError(f"{folder} is unfinished. Run the command that began it again; it will resume.")
-    inner = [f"{folder}/{name}" for name in sorted(names)[:100] if folder.fs.exists(folder.path(f"{name}/{MANIFEST}"))]
+    inner = [f"{folder}/{name}" for name in sorted(names)[:100] if folder.is_file(f"{name}/{MANIFEST}")]
     hint = f" These are: {', '.join(inner)}." if inner else ""
     return PlapError(f"{folder} has no {MANIFEST}, so it is not a shard set.{hint}")

@@ -4,11 +4,12 @@ import hashlib
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, overload
 
+from plap.errors import PlapError
 from plap.records import Sample
 from plap.shards.files import OpenShard, check_hash, open_shard, reporting_damage
 from plap.shards.manifest import Manifest, read_manifest
@@ -36,6 +37,9 @@ class ShardSet:
 
     def __repr__(self) -> str:
         return f"<ShardSet {self.folder}: {len(self)} samples>"
+
+    def __str__(self) -> str:
+        return str(self.folder)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_open": {}}
@@ -87,11 +91,23 @@ class ShardSet:
         return shard
 
 
-def open_shards(location: str | Path) -> ShardSet:
-    """Open a finished shard set in a folder, or at a URL such as `s3://bucket/set`."""
-    return ShardSet(location)
+Shards = str | os.PathLike[str] | ShardSet | Mapping[str, ShardSet]
+"""A set's folder or URL, an open set, or the sets by split that a producer returns."""
 
 
-def inspect(location: str | Path) -> Manifest:
+def open_shards(location: Shards, split: str | None = None) -> ShardSet:
+    """Open a finished shard set in a folder, or at a URL such as `s3://bucket/set`.
+
+    Of a producer's result, take its only set, or else the one of `split`.
+    """
+    if isinstance(location, Mapping):
+        name = next(iter(location)) if len(location) == 1 else split
+        if name is None or name not in location:
+            raise PlapError(f"These are the sets {', '.join(location)}. Choose one, as in sets['val'].")
+        return location[name]
+    return location if isinstance(location, ShardSet) else ShardSet(os.fspath(location))
+
+
+def inspect(location: Shards) -> Manifest:
     """A set's settings, categories and counts, once its shards are seen to be present."""
-    return ShardSet(location).manifest
+    return open_shards(location).manifest

@@ -1,21 +1,56 @@
 """A shard set's folder, on a local disk or behind an fsspec URL."""
 
+import io
 import os
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
-import filelock
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from plap import files
 from plap.errors import PlapError
-from plap.paths import user_path
+from plap.files import WORK, user_path
 
-WORK = ".unfinished"
-"""The writer's own subfolder, which it removes last."""
+
+@contextmanager
+def _reaching(location: str) -> Iterator[None]:
+    """A store that does not answer, or asks us to slow down, has not damaged anything."""
+    try:
+        yield
+    except (FileNotFoundError, FileExistsError):
+        raise
+    except Exception as error:  # Each store's client has error classes of its own.
+        raise PlapError(
+            f"Cannot reach {location}: {error}. Check the credentials, the endpoint and the connection, and run the "
+            "same command again."
+        ) from error
+
+
+class _RemoteFile(io.RawIOBase):
+    """An open file on an object store, whose failures are reported as the store's."""
+
+    def __init__(self, file: Any, location: str) -> None:
+        self._file, self._location = file, location
+
+    def read(self, size: int | None = -1) -> bytes:
+        with _reaching(self._location):
+            return self._file.read(size)
+
+    def write(self, data: Any) -> int:
+        with _reaching(self._location):
+            return self._file.write(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
 
 
 class Folder:
@@ -29,11 +64,9 @@ class Folder:
         except (ImportError, ValueError) as error:
             raise PlapError(f'Cannot open {location}: {error}. For s3://, run: pip install ".[s3]"') from error
         self.is_local = isinstance(self._fs, LocalFileSystem)
-        if not self.is_local:
-            try:
-                self.sizes()
-            except Exception as error:  # each store's client has error classes of its own
-                raise PlapError(f"Cannot reach {location}: {error}. Check the credentials and endpoint.") from error
+
+    def _access(self) -> Any:
+        return nullcontext() if self.is_local else _reaching(self.location)
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
@@ -49,7 +82,8 @@ class Folder:
     def sizes(self, subfolder: str = "") -> dict[str, int]:
         """The names directly within, with their sizes in bytes."""
         try:
-            entries = self.fs.ls(self.path(subfolder), detail=True)
+            with self._access():
+                entries = self.fs.ls(self.path(subfolder), detail=True)
         except FileNotFoundError:
             return {}
         itself = self.path(subfolder).rstrip("/")
@@ -59,10 +93,16 @@ class Folder:
     def open(self, name: str) -> BinaryIO:
         if self.is_local:
             return Path(self.path(name)).open("rb")
-        return self.fs.open(self.path(name), "rb", cache_type="none")
+        with self._access():
+            return cast(BinaryIO, _RemoteFile(self.fs.open(self.path(name), "rb", cache_type="none"), self.location))
+
+    def is_file(self, name: str = "") -> bool:
+        with self._access():
+            return self.fs.isfile(self.path(name).rstrip("/"))
 
     def read(self, name: str) -> bytes:
-        return self.fs.cat_file(self.path(name))
+        with self._access():
+            return self.fs.cat_file(self.path(name))
 
     def chunks(self, name: str) -> Iterator[bytes]:
         with self.open(name) as file:
@@ -72,24 +112,23 @@ class Folder:
     @contextmanager
     def create(self, name: str) -> Iterator[BinaryIO]:
         """A file that appears under its name only once it is complete."""
-        if not self.is_local:
-            upload = self.fs.open(self.path(name), "wb", autocommit=False)
-            try:
-                with upload:
-                    yield upload
-            except BaseException:
-                upload.discard()
-                raise
-            upload.commit()
-            return
-        draft, target = Path(self.path(f"{WORK}/{uuid.uuid4().hex}.part")), Path(self.path(name))
-        try:
-            with draft.open("wb") as file:
+        if self.is_local:
+            with files.atomic_file(Path(self.path(name)), Path(self.path(WORK))) as file:
                 yield file
-            target.parent.mkdir(exist_ok=True)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+            return
+        with self._access():
+            upload = self.fs.open(self.path(name), "wb", autocommit=False)
+        try:
+            yield cast(BinaryIO, _RemoteFile(upload, self.location))
+            with self._access():
+                upload.close()
+                upload.commit()
+        except BaseException:
+            with suppress(Exception):  # The store may be what failed.
+                upload.discard()
+            if isinstance(upload, fsspec.spec.AbstractBufferedFile):
+                upload.closed = True  # Or it would try to upload again when it is collected.
+            raise
 
     def write(self, name: str, data: bytes, *, durable: bool = False) -> None:
         with self.create(name) as file:
@@ -103,18 +142,16 @@ class Folder:
         if self.is_local:  # `lock` already keeps others out
             self.write(name, data, durable=True)
         else:
-            self.fs.pipe_file(self.path(name), data, mode="create")
+            with self._access():
+                self.fs.pipe_file(self.path(name), data, mode="create")
 
     def flush(self, name: str) -> None:
         """Make a file, or a subfolder's files, survive a power cut."""
-        path = Path(self.path(name))
-        if self.is_local and path.exists():
-            for file in path.iterdir() if path.is_dir() else [path]:
-                with file.open("rb+") as handle:
-                    os.fsync(handle.fileno())
+        if self.is_local:
+            files.flush(Path(self.path(name)))
 
     def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), self._access():
             self.fs.rm(self.path(name), recursive=True)
 
     @contextmanager
@@ -124,13 +161,5 @@ class Folder:
         Object stores have no such lock. There `claim` refuses other settings, and a second writer with the
         same settings only writes the same bytes.
         """
-        if not self.is_local:
-            yield
-            return
-        Path(self.path(WORK)).mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(self.path(f"{WORK}/lock")).acquire(timeout=0)
-        except filelock.Timeout:
-            raise PlapError(f"Another process is writing to {self}. Wait for it, or choose another --out.") from None
-        with held:
+        with files.locked(Path(self.path(WORK)), self) if self.is_local else nullcontext():
             yield

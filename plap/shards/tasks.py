@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -22,12 +23,14 @@ from plap.sources.checking import unusable
 
 MakeSample = Callable[[Item, Dropped], Sample]
 
+RELEASE = version("plap-lca")
 _BUNCH_PIXELS = 10**7
 
 
 class Receipt(msgspec.Struct, frozen=True):
     shard: Shard
     counts: Counts
+    release: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +66,7 @@ def write_shard(task: ShardTask) -> Receipt:
                 measured, task.folder, pictures, rows(), task.first_image_id, task.categories, task.credit
             )
     counts.size += measured.size
-    return Receipt(Shard(task.name, counts.samples, measured.size, measured.sha256, _combine(digests)), counts)
+    return Receipt(Shard(task.name, counts.samples, measured.size, measured.sha256, _combine(digests)), counts, RELEASE)
 
 
 def _samples(task: ShardTask, counts: Counts) -> Iterator[Sample]:

@@ -1,6 +1,5 @@
 """Writing a shard set: plan, resume, run, publish. It never learns where its samples came from."""
 
-import errno
 import logging
 import shutil
 from collections import Counter
@@ -13,15 +12,15 @@ from typing import Any
 
 import xxhash
 
-from plap.errors import PlapError, bullets, require
+from plap.errors import bullets, require
+from plap.files import WORK, explaining_write_errors
 from plap.progress import Progress, readable_size
 from plap.shards.journal import Journal
 from plap.shards.manifest import MANIFEST, Counts, Layout, Manifest, Shard
 from plap.shards.reader import ShardSet
-from plap.shards.storage import WORK, Folder
+from plap.shards.storage import Folder
 from plap.shards.tasks import MakeSample, Receipt, ShardTask, recheck_shard, rehearse_shard, sampled_size, write_shard
 from plap.sources.base import Item, Source
-from plap.sources.checking import check_items
 from plap.workers import Workers
 
 log = logging.getLogger("plap")
@@ -57,7 +56,6 @@ class Writer:
         self.job, self.workers, self.progress = job, workers, progress
         self.folder = Folder(job.out)
         self.items = sorted(job.source.items, key=lambda item: item.id)
-        require(self.items, f"The {job.source.dataset} source has no images in the split {job.source.split!r}.")
         repeated = [name for name, uses in Counter(item.id for item in self.items).items() if uses > 1]
         require(not repeated, f"Several images have the same name. Rename them:{bullets(repeated)}")
 
@@ -77,10 +75,9 @@ class Writer:
         }
         self.journal = Journal(self.folder, settings, job.overwrite)
         self.journal.check()
-        check_items(self.items, job.skip_bad, progress)
 
     def run(self) -> ShardSet:
-        try:
+        with explaining_write_errors(self.folder, "run the same command; it will resume"):
             with self.folder.lock():
                 if manifest := self.journal.check():
                     self._repair(manifest)
@@ -88,11 +85,6 @@ class Writer:
                     self.journal.begin()
                     self._publish(self._complete())
             self.folder.remove(WORK)
-        except OSError as error:
-            advice = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
-            raise PlapError(
-                f"Cannot write to {self.folder}: {error}. {advice} and run the same command; it will resume."
-            ) from error
         return ShardSet(self.job.out)
 
     def _plan(self, shard_size: int) -> dict[str, ShardTask]:

@@ -13,9 +13,10 @@ from typing import Any
 
 import xxhash
 
+from plap.files import WORK
+from plap.images import Header, ReadOptions
 from plap.records import Category, Sample
 from plap.shards.manifest import MANIFEST
-from plap.shards.storage import WORK
 
 Dropped = Counter[str]
 """Labels left out, counted by reason."""
@@ -34,11 +35,11 @@ class Item(ABC):
     """Every file that `load` reads, the image first."""
 
     @abstractmethod
-    def check(self) -> None:
-        """Raise `BadInput` for whatever can be known without decoding a picture."""
+    def check(self) -> dict[Path, Header]:
+        """Raise `BadInput` for whatever can be known without decoding a picture. Returns its photographs' headers."""
 
     @abstractmethod
-    def load(self, dropped: Dropped) -> Sample: ...
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample: ...
 
     @property
     def image_name(self) -> str:

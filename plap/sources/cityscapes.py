@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from plap.errors import BadInput, PlapError
-from plap.images import open_image, read_header, read_photo
+from plap.images import Header, ReadOptions, open_image, read_header, read_photo
 from plap.masks import Rle, split_label_map
 from plap.records import Category, Instance, Sample
 from plap.sources.base import Dropped, Item, Source
@@ -21,12 +21,14 @@ _IMAGE, _MASK = "_leftImg8bit.png", "_gtFine_instanceIds.png"
 
 @dataclass(frozen=True)
 class CityscapesItem(Item):
-    def check(self) -> None:
+    def check(self) -> dict[Path, Header]:
         image, mask = self.files
-        mask_orientation(image, read_header(image), read_header(mask).stored_size, "upright")
+        header = read_header(image)
+        mask_orientation(image, header, read_header(mask).stored_size, "upright")
+        return {image: header}
 
-    def load(self, dropped: Dropped) -> Sample:
-        photo = read_photo(self.files[0])
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        photo = read_photo(self.files[0], options)
         with open_image(self.files[1]) as mask:
             if not mask.mode.startswith("I"):
                 raise BadInput("unusable mask", f"{self.files[1]} is not 16-bit, so its instance ids are lost")

@@ -9,13 +9,13 @@ from typing import Literal
 import msgspec
 
 from plap.errors import BadInput, PlapError, require
-from plap.images import Header, read_header, read_photo
+from plap.images import Header, ReadOptions, read_header, read_photo
 from plap.limits import check_instance_count
 from plap.records import Instance, Sample
 from plap.sources.base import Dropped, Item, Source, ids_for, tidy_name
-from plap.sources.coco_file import CocoAnnotation, CocoImage, key, read_coco_file
+from plap.sources.coco_file import CocoAnnotation, CocoFile, CocoImage, key, read_coco_file
 from plap.sources.coco_layout import find_annotation_files, locate_images
-from plap.sources.coco_masks import RunLengths, parse_segmentation, rasterise
+from plap.sources.coco_masks import RunLengths, parse_segmentation, rasterise, with_rectangles
 from plap.sources.orientation import ExifMasks, mask_orientation, upright_mask
 from plap.sources.splits import choose_split, split_in
 
@@ -41,13 +41,17 @@ class CocoItem(Item):
 
     def labels(self) -> bytes:
         names = [self.category_names.get(key(annotation.category_id)) for annotation in self.annotations]
-        return msgspec.json.encode([self.image, self.annotations, names])
+        # Stored sets pin this digest, and an area only ever confirms what the other fields say.
+        annotations = [msgspec.structs.replace(annotation, area=msgspec.UNSET) for annotation in self.annotations]
+        return msgspec.json.encode([self.image, annotations, names])
 
-    def check(self) -> None:
+    def check(self) -> dict[Path, Header]:
         check_instance_count(self.files[0], len(self.annotations))
-        self.orientation(self.header())
+        header = self.header()
+        self.orientation(header)
         for annotation in self.annotations:
             self.category_of(annotation)
+        return {self.files[0]: header}
 
     def header(self) -> Header:
         return read_header(self.files[0])
@@ -79,7 +83,7 @@ class CocoItem(Item):
                 if isinstance(segmentation, RunLengths) and segmentation.size[::-1] != labelled_size:
                     sizes = "is {}×{} but has a {}×{} mask".format(*labelled_size, *segmentation.size[::-1])
                     raise BadInput("mask of another size", f"{self.files[0]} {sizes}")
-                rle = rasterise(segmentation, *labelled_size, dropped)
+                rle = rasterise(with_rectangles(segmentation, annotation), *labelled_size, dropped)
             except (ValueError, OverflowError) as error:
                 raise BadInput("unusable mask", f"{self.files[0]} has a mask where {error}") from error
             if rle and rle.area:
@@ -89,8 +93,8 @@ class CocoItem(Item):
                 dropped["mask with no pixels"] += 1
         return instances
 
-    def load(self, dropped: Dropped) -> Sample:
-        photo = read_photo(self.files[0])
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        photo = read_photo(self.files[0], options)
         credit = {"license": self.image.license, "flickr_url": self.image.flickr_url or None}
         return Sample(
             id=self.id,
@@ -120,13 +124,9 @@ def open_coco(
         f"{annotations} holds boxes only: every segmentation is empty. Export it again as instance segmentation, "
         f"or turn its boxes into masks with `lca predict --boxes`.",
     )
-    keep_crowds = crowds == "keep" or (crowds == "auto" and not coco.from_cvat)
-    if crowds == "auto" and not keep_crowds and any(annotation.iscrowd for annotation in coco.annotations):
-        log.info("CVAT marks brush masks as crowds; reading them as ordinary instances.")
-    if crowds == "auto" and keep_crowds and coco.annotations and all(entry.iscrowd for entry in coco.annotations):
-        log.warning(
-            "Every annotation is a crowd, so none will be trained on. If they are not, pass --crowds instances."
-        )
+    if need_masks and coco.from_label_studio:
+        _check_for_lost_brush_masks(coco, annotations)
+    keep_crowds = _has_true_crowds(coco) if crowds == "auto" else crowds == "keep"
 
     located = locate_images([image.file_name for image in coco.images], root, annotations, images)
     ids = ids_for([name for _, name in located])
@@ -155,6 +155,28 @@ def open_coco(
         credit={name: value for name, value in (("info", coco.info), ("licenses", coco.licenses)) if value},
         options={"crowds": "keep" if keep_crowds else "instances", "exif_masks": exif_masks},
     )
+
+
+def _has_true_crowds(coco: CocoFile) -> bool:
+    """Some tools write `iscrowd=1` merely because a mask is stored as run lengths."""
+    marked = sum(bool(annotation.iscrowd) for annotation in coco.annotations)
+    if coco.from_cvat or coco.from_supervision:
+        habit = "CVAT marks brush masks" if coco.from_cvat else "supervision marks masks with holes or several parts"
+        if marked:
+            log.info("%s as crowds; reading them as ordinary instances.", habit)
+        return False
+    if marked and marked == len(coco.annotations):
+        log.warning(
+            "Every annotation is a crowd, so none will be trained on. If they are not, pass --crowds instances."
+        )
+    return True
+
+
+def _check_for_lost_brush_masks(coco: CocoFile, path: Path) -> None:
+    advice = "Label Studio's COCO export leaves out brush masks. If you drew any, export as `Brush labels to COCO`."
+    require(coco.annotations, f"{path} holds no annotations. {advice}")
+    if unlabelled := len(coco.images) - len(coco.annotations_by_image()):
+        log.warning("%d images have no annotations. %s", unlabelled, advice)
 
 
 def _choose_file(root: Path | None, annotations: Path | None, split: str | None) -> tuple[Path, Path, str]:

@@ -1,8 +1,9 @@
 """A COCO annotation file, with the liberties that labelling tools take."""
 
+import math
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -11,6 +12,7 @@ from plap.records import Category
 from plap.text_files import read_json
 
 Id = int | float | str
+_Side = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]  # The bounds keep "nan" out.
 
 
 def key(value: Id | None) -> str:
@@ -21,8 +23,8 @@ def key(value: Id | None) -> str:
 class CocoImage(msgspec.Struct, gc=False):
     id: Id
     file_name: str
-    width: float | None = None
-    height: float | None = None
+    width: _Side | None = None
+    height: _Side | None = None
     license: Any = None
     flickr_url: str | None = None
 
@@ -37,6 +39,15 @@ class CocoAnnotation(msgspec.Struct, gc=False):
     iscrowd: bool | None = None
     attributes: msgspec.Raw = msgspec.Raw(b"null")
     score: float | None = None
+    area: Any = msgspec.UNSET
+
+    def box(self) -> tuple[float, float, float, float] | None:
+        """Its `bbox` as x, y, width and height, or None if that is not four finite numbers."""
+        try:
+            box = msgspec.json.decode(self.bbox, type=tuple[float, float, float, float], strict=False)
+        except msgspec.DecodeError:
+            return None
+        return box if all(map(math.isfinite, box)) else None
 
     @property
     def has_mask(self) -> bool:
@@ -46,6 +57,7 @@ class CocoAnnotation(msgspec.Struct, gc=False):
 class CocoCategory(msgspec.Struct):
     id: Id
     name: str | int
+    supercategory: Any = None
 
 
 class CocoFile(msgspec.Struct):
@@ -61,6 +73,14 @@ class CocoFile(msgspec.Struct):
         return self.licenses == [{"name": "", "id": 0, "url": ""}] or any(
             b'"occluded"' in bytes(annotation.attributes) for annotation in self.annotations[:100]
         )
+
+    @property
+    def from_supervision(self) -> bool:
+        return bool(self.categories) and all(category.supercategory == "common-objects" for category in self.categories)
+
+    @property
+    def from_label_studio(self) -> bool:
+        return isinstance(self.info, dict) and self.info.get("contributor") == "Label Studio"
 
     def annotations_by_image(self) -> dict[str, list[CocoAnnotation]]:
         grouped = defaultdict(list)

@@ -4,18 +4,19 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from plap.errors import PlapError, bullets, require, require_choice
-from plap.paths import user_path
+from plap.errors import PlapError, bullets, refuse_unused, require, require_choice
+from plap.files import user_path
 from plap.sources.base import Source
 from plap.sources.cityscapes import find_part, open_cityscapes
 from plap.sources.coco import Crowds, open_coco
 from plap.sources.coco_layout import find_annotation_files
 from plap.sources.demo import open_demo
 from plap.sources.folder import open_folder
+from plap.sources.masks import open_masks
 from plap.sources.orientation import ExifMasks
 from plap.sources.voc import find_voc, open_voc
 
-DATASETS = ("voc", "coco", "cityscapes", "folder", "demo")
+DATASETS = ("voc", "coco", "cityscapes", "masks", "folder", "demo")
 
 _RECOGNISERS: dict[str, Callable[[Path], object]] = {
     "voc": find_voc,
@@ -56,6 +57,12 @@ def open_dataset(
     require_choice("--crowds", crowds, ("auto", "keep", "instances"))
     require_choice("--exif-masks", exif_masks or "upright", ("upright", "stored"))
     require(dataset == "coco" or not (annotations or images), "--annotations and --images go with --dataset coco.")
+    refuse_unused(
+        f"--dataset {dataset}",
+        root=root if dataset == "demo" else None,
+        crowds=crowds != "auto" and dataset != "coco",
+        exif_masks=None if dataset in ("coco", "voc", "masks") else exif_masks,
+    )
     folder, image_folder = (user_path(path).absolute() if path else None for path in (root, images))
     if download:
         from plap.sources.download import download as fetch
@@ -69,10 +76,10 @@ def open_dataset(
     if dataset == "coco":
         file = user_path(annotations) if annotations else None
         return open_coco(folder if folder or file else _search("coco"), split, file, image_folder, crowds, exif_masks)
-    if dataset == "folder":
+    if dataset in ("folder", "masks"):
         if not folder:
-            raise PlapError("--dataset folder needs --root DIR, the folder of images.")
-        return open_folder(folder, split)
+            raise PlapError(f"--dataset {dataset} needs --root DIR, the folder of images.")
+        return open_folder(folder, split) if dataset == "folder" else open_masks(folder, split, exif_masks)
     folder = folder or _search(dataset)
     return open_voc(folder, split, exif_masks) if dataset == "voc" else open_cityscapes(folder, split)
 

@@ -3,11 +3,13 @@
 import colorsys
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plap import codecs
+from plap.images import Header, ReadOptions
 from plap.masks import split_label_map
 from plap.records import Instance, Picture, Sample, number_categories
 from plap.seeding import Draws
@@ -23,10 +25,10 @@ Plane = NDArray[np.float64]
 class DemoItem(Item):
     seed: int
 
-    def check(self) -> None:
-        """A drawn scene has no files to be wrong."""
+    def check(self) -> dict[Path, Header]:
+        return {}
 
-    def load(self, dropped: Dropped) -> Sample:
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
         draws = Draws("demo", self.seed, self.id)
         width, height = draws.choice([(320, 240), (320, 240), (240, 320)])
         y, x = np.mgrid[:height, :width].astype(float)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pooch
 
 from plap.errors import PlapError, require
+from plap.files import Destination
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,13 @@ def download(dataset: str, split: str, root: Path) -> None:
         unpacked = root / f".{name}.unpacked"
         if unpacked.exists():
             continue
-        unpack = (pooch.Unzip if name.endswith(".zip") else pooch.Untar)(extract_dir=".")
-        try:
-            path = pooch.retrieve(archive.url, archive.checksum, name, root, progressbar=True)
-            unpack(path, "download", None)
-        except (OSError, ValueError) as error:
-            raise PlapError(f"Could not fetch {archive.url}: {error}") from error
+        unpack = pooch.Unzip if name.endswith(".zip") else pooch.Untar
+        # A file that is there already, such as annotations that were edited, is replaced only by its equal.
+        with Destination(folder=root, what=f"the file in {name}").draft() as draft:
+            try:
+                path = pooch.retrieve(archive.url, archive.checksum, name, root, progressbar=True)
+            except (OSError, ValueError) as error:
+                raise PlapError(f"Could not fetch {archive.url}: {error}") from error
+            unpack(extract_dir=str(draft))(path, "download", None)
         unpacked.touch()
         Path(path).unlink()

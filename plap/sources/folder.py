@@ -1,12 +1,17 @@
 """Images without labels."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from plap.images import read_header, read_photo
+from plap.errors import bullets
+from plap.images import Header, ReadOptions, read_header, read_photo
 from plap.records import Sample
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name, walk
+from plap.sources.masks import find_mask_folders
+
+log = logging.getLogger("plap")
 
 _CAMERA_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 
@@ -15,11 +20,11 @@ _CAMERA_RAW = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 class FolderItem(Item):
     file_name: str
 
-    def check(self) -> None:
-        read_header(self.files[0])
+    def check(self) -> dict[Path, Header]:
+        return {self.files[0]: read_header(self.files[0])}
 
-    def load(self, dropped: Dropped) -> Sample:
-        photo = read_photo(self.files[0])
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        photo = read_photo(self.files[0], options)
         width, height = photo.header.width, photo.header.height
         return Sample(id=self.id, image=photo, width=width, height=height, metadata={"file_name": self.file_name})
 
@@ -36,6 +41,14 @@ def list_images(root: Path) -> list[FolderItem]:
 
 def open_folder(root: Path, split: str | None = None) -> Source:
     raw = sum(name.lower().endswith(_CAMERA_RAW) for _, names in walk(root) for name in names)
-    return Source(
-        dataset="folder", split=split or "train", items=list_images(root), dropped=Counter({"camera RAW file": raw})
-    )
+    items = list_images(root)
+    photographs = items
+    if root.is_dir() and (mask_folders := find_mask_folders(root, (item.files[0] for item in items))):
+        photographs = [item for item in items if not any(map(item.files[0].is_relative_to, mask_folders))]
+        log.warning(
+            "These folders look like labels, so they are left out. `plap generate --dataset %s` reads them.%s",
+            "voc" if (root / "JPEGImages").is_dir() else "masks",
+            bullets(mask_folders),
+        )
+    dropped = Counter({"camera RAW file": raw, "file in a folder of masks": len(items) - len(photographs)})
+    return Source(dataset="folder", split=split or "train", items=photographs, dropped=dropped)

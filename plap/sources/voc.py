@@ -1,6 +1,5 @@
 """Pascal VOC 2012, and the folders that labelme and CVAT write in its image."""
 
-import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,50 +7,33 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from plap.errors import BadInput, PlapError, require
-from plap.images import Header, open_image, read_header, read_photo, turn_upright
+from plap.errors import BadInput, require
+from plap.images import Header, ReadOptions, read_header, read_photo, turn_upright
 from plap.masks import Rle, split_label_map
 from plap.records import Instance, Sample, number_categories
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
+from plap.sources.label_maps import BACKGROUNDS, IS_COLOUR, read_label_map
 from plap.sources.orientation import ExifMasks, mask_orientation
 from plap.sources.splits import choose_split
+from plap.sources.voc_classes import VOID, Classes, read_classes, voc_colour
 from plap.text_files import read_text
 
-log = logging.getLogger("plap")
-
-VOC_CLASSES = (
-    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
-    "person pottedplant sheep sofa train tvmonitor"
-).split()
-VOID = 255
-_NAMES_OF_NOTHING = ("background", "bg", "unlabeled", "unlabelled", "void", "none")
-_IS_COLOUR = 1 << 24  # marks a packed RGB value, so that it cannot be taken for a palette index
-
-
-def _pack(red: int, green: int, blue: int) -> int:
-    return _IS_COLOUR | red << 16 | green << 8 | blue
-
-
-def _voc_colour(index: int) -> int:
-    """VOC's palette deals an index's bits out to red, green and blue, highest first."""
-    return _pack(*(sum((index >> 3 * bit + channel & 1) << 7 - bit for bit in range(3)) for channel in range(3)))
-
-
-_BACKGROUNDS = (0, _voc_colour(0))
-_VOIDS = (VOID, _voc_colour(VOID))
+_VOIDS = (VOID, voc_colour(VOID))
+_CROWDED = 200  # An image with this many objects may have one numbered 255.
 
 
 @dataclass(frozen=True)
 class VocItem(Item):
-    classes: dict[int, str]
-    """By palette index and by packed colour."""
+    classes: Classes
     exif_masks: ExifMasks | None
 
     def labels(self) -> bytes:
-        return repr(self.classes).encode()
+        return repr(self.classes.names).encode()
 
-    def check(self) -> None:
-        self._orientation(read_header(self.files[0]))
+    def check(self) -> dict[Path, Header]:
+        header = read_header(self.files[0])
+        self._orientation(header)
+        return {self.files[0]: header}
 
     def _orientation(self, header: Header) -> int:
         object_size, class_size = (read_header(path).stored_size for path in self.files[1:])
@@ -59,29 +41,39 @@ class VocItem(Item):
             raise BadInput("mask of another size", f"{self.files[1]} and {self.files[2]} differ in size")
         return mask_orientation(self.files[0], header, object_size, self.exif_masks)
 
-    def load(self, dropped: Dropped) -> Sample:
-        photo = read_photo(self.files[0])
+    def _class_name(self, value: int) -> str:
+        if names := self.classes.shared_colours.get(value):
+            raise BadInput(
+                "classes of one colour",
+                f"{' and '.join(names)} share a colour, so {self.files[2]} cannot tell them apart; give each its own "
+                "and export again",
+            )
+        if value not in self.classes.names:
+            raise BadInput(
+                "unknown category",
+                f"{self.files[2]} uses a class that has no name; list the classes in class_names.txt",
+            )
+        return self.classes.names[value]
+
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        photo = read_photo(self.files[0], options)
         orientation = self._orientation(photo.header)
-        objects, classes = (turn_upright(_read_values(path), orientation) for path in self.files[1:])
-        voids = () if VOID < objects.max() < _IS_COLOUR else _VOIDS  # in a 16-bit mask, 255 is one more object
-        void = np.isin(objects, voids) | (np.isin(classes, _VOIDS) & np.isin(objects, _BACKGROUNDS))
+        objects, classes = (turn_upright(read_label_map(path), orientation) for path in self.files[1:])
+        masks = split_label_map(objects)
+        voids = _void_values(objects, classes, len(masks))
+        void = np.isin(objects, voids) | (np.isin(classes, _VOIDS) & np.isin(objects, BACKGROUNDS))
 
         pairs, overlaps = np.unique(objects.astype(np.int64) << 32 | classes, return_counts=True)
         commonest_last = [divmod(pair, 1 << 32) for pair in pairs[overlaps.argsort(kind="stable")].tolist()]
-        class_of = {number: value for number, value in commonest_last if value not in _BACKGROUNDS + _VOIDS}
+        class_of = {number: value for number, value in commonest_last if value not in BACKGROUNDS + _VOIDS}
         instances = []
-        for number, rle in split_label_map(objects).items():
-            if number in _BACKGROUNDS + voids:
+        for number, rle in masks.items():
+            if number in BACKGROUNDS + voids:
                 continue
             if number not in class_of:
                 dropped["object without a class"] += 1
-            elif class_of[number] not in self.classes:
-                raise BadInput(
-                    "unknown category",
-                    f"{self.files[2]} uses a class that has no name; list the classes in class_names.txt",
-                )
             else:
-                instances.append(Instance(self.classes[class_of[number]], rle))
+                instances.append(Instance(self._class_name(class_of[number]), rle))
         if void.any() and not instances:
             raise BadInput("unusable mask", f"{self.files[1]} has only void (255); number the objects from 1")
         return Sample(
@@ -102,10 +94,11 @@ def find_voc(root: Path) -> Path | None:
 
 def open_voc(root: Path, split: str | None = None, exif_masks: ExifMasks | None = None) -> Source:
     base = find_voc(root) or root
-    for folder in ("JPEGImages", "SegmentationObject", "SegmentationClass"):
-        require((base / folder).is_dir(), f"{base} has no {folder} folder; VOC instance masks need one.")
+    object_folder, class_folder = (_mask_folder(base, name) for name in ("SegmentationObject", "SegmentationClass"))
+    for folder in (base / "JPEGImages", object_folder, class_folder):
+        require(folder.is_dir(), f"{base} has no {folder.name} folder; VOC instance masks need one.")
     images = find_images(base / "JPEGImages")
-    objects, class_maps = find_images(base / "SegmentationObject"), find_images(base / "SegmentationClass")
+    objects, class_maps = find_images(object_folder), find_images(class_folder)
 
     dropped: Dropped = Counter()
     if lists := sorted((base / "ImageSets/Segmentation").glob("[!.]*.txt")):
@@ -120,14 +113,14 @@ def open_voc(root: Path, split: str | None = None, exif_masks: ExifMasks | None 
         ids = set(objects)
         dropped["image without a mask file"] = len(images.keys() - ids)
 
-    classes = _read_classes(base)
+    classes = read_classes(base, class_maps.values())
     items = [
         VocItem(
             name,
             (
                 images.get(name) or base / f"JPEGImages/{name}.jpg",
-                objects.get(name) or base / f"SegmentationObject/{name}.png",
-                class_maps.get(name) or base / f"SegmentationClass/{name}.png",
+                objects.get(name) or object_folder / f"{name}.png",
+                class_maps.get(name) or class_folder / f"{name}.png",
             ),
             classes,
             exif_masks,
@@ -138,41 +131,24 @@ def open_voc(root: Path, split: str | None = None, exif_masks: ExifMasks | None 
         dataset="voc",
         split=split or "train",
         items=items,
-        categories=number_categories(list(classes.values())),
+        categories=number_categories(list(classes.names.values())),
         dropped=dropped,
         options={"exif_masks": exif_masks},
     )
 
 
-def _read_values(path: Path) -> NDArray[np.int32]:
-    """Palette indices, or packed colours where the mask was saved as RGB."""
-    with open_image(path) as mask:
-        if mask.format != "PNG":
-            raise BadInput("unusable mask", f"{path} is a {mask.format}; masks must be PNG")
-        if mask.mode not in ("RGB", "RGBA"):
-            return np.asarray(mask.getchannel(0) if mask.mode == "LA" else mask).astype(np.int32)
-        colours = np.asarray(mask).astype(np.int32)
-    return _IS_COLOUR | colours[..., 0] << 16 | colours[..., 1] << 8 | colours[..., 2]
+def _mask_folder(base: Path, name: str) -> Path:
+    """Some versions of labelme fill the usual folder with NumPy files, and put the pictures beside it."""
+    pictures = base / f"{name}PNG"
+    return pictures if pictures.is_dir() else base / name
 
 
-def _read_classes(base: Path) -> dict[int, str]:
-    """From labelme's list of names, CVAT's `name:r,g,b::` lines, or VOC's own twenty."""
-    listings = [base / name for name in ("class_names.txt", "labelmap.txt", "labels.txt", "classes.txt")]
-    listing = next((path for path in listings if path.is_file()), None)
-    if not listing and not base.name.startswith("VOC20"):
-        log.warning("%s has no class_names.txt, so its classes get the names of VOC's twenty.", base)
-    lines = [line.strip() for line in read_text(listing).splitlines()] if listing else VOC_CLASSES
-    lines = [line for line in lines if line and line != "__ignore__" and not line.startswith("#")]
-    colours = {}
-    if listing and listing.name == "labelmap.txt":
-        try:
-            fields = [line.rsplit(":", 3) for line in lines]
-            colours = {name: _pack(*map(int, colour.split(","))) for name, colour, *_ in fields if colour}
-        except (TypeError, ValueError) as error:
-            raise PlapError(f"{listing} must have lines of the form name:r,g,b::") from error
-        lines = [name for name, *_ in fields]
-    # Index 0 is the background, whether or not the list names it.
-    first_is_background = bool(lines) and lines[0].strip("_").lower() in _NAMES_OF_NOTHING
-    names = [name for name in lines[first_is_background:] if name != "background"]
-    by_index = dict(enumerate(names, 1))
-    return by_index | {colours.get(name) or _voc_colour(index): name for index, name in by_index.items()}
+def _void_values(objects: NDArray[np.int32], classes: NDArray[np.int32], count: int) -> tuple[int, ...]:
+    """255 is void, except in a 16-bit mask and where it is the next of many objects and has a class."""
+    if VOID < objects.max() < IS_COLOUR:
+        return ()
+    if count >= _CROWDED:
+        its_classes = classes[np.isin(objects, _VOIDS)]
+        if 2 * np.isin(its_classes, BACKGROUNDS + _VOIDS).sum() < its_classes.size:
+            return ()
+    return _VOIDS

@@ -132,6 +132,7 @@ def test_what_is_dropped_is_counted(cli):
         ({"segmentation": [[*TRIANGLE, 3]]}, "odd number"),
         ({"segmentation": [[0, 0, 1e12, 0, 5, 5]]}, "far outside"),
         ({"segmentation": [[0.1, 0.1, 0.9, 0.2, 0.5, 0.8]]}, "from 0 to 1"),
+        ({"segmentation": [[4, 4, "nan", 6, 8, 24]]}, "not a number"),
         ({"segmentation": "mask1.png"}, "unusable mask"),
         ({"category_id": 7}, "category_id 7"),
     ],
@@ -205,3 +206,47 @@ def test_an_ambiguous_rotation_names_the_option_that_settles_it(orientation, wid
 def test_a_polygon_of_zeros_is_an_empty_mask():
     save_export(coco_document(segmentation=[[0] * 6]))
     assert generated().manifest.counts.dropped == {"mask with no pixels": 1}
+
+
+def test_supervisions_masks_with_holes_are_instances():
+    categories = [{"id": 1, "name": "ring", "supercategory": "common-objects"}]
+    save_export(coco_document(segmentation=rle_of(MASK), iscrowd=1) | {"categories": categories})
+    assert not only_instance().is_crowd
+
+
+@pytest.mark.parametrize(
+    ("annotation", "polygons"),
+    [
+        ({"segmentation": [[40.0, 30.0, 20.0, 10.0]], "bbox": [20, 10, 21, 21], "area": 441}, [SQUARE]),
+        ({"segmentation": [TRIANGLE, [20, 10, 40, 30]], "bbox": [4, 4, 37, 27], "area": 700}, [TRIANGLE, SQUARE]),
+    ],
+)
+def test_labelmes_rectangles_are_two_corners(annotation, polygons):
+    save_export(coco_document(**annotation))
+    assert np.array_equal(only_instance().mask(), polygon_mask(polygons))
+
+
+@pytest.mark.parametrize(
+    "line_or_circle", [{"bbox": [20, 10, 9, 9], "area": 20}, {"bbox": [9, 0, 23, 22], "area": 390}]
+)
+def test_labelmes_other_shapes_of_two_points_are_not_rectangles(line_or_circle):
+    save_export(coco_document(segmentation=[[20, 10, 28, 18]], **line_or_circle))
+    assert generated().manifest.counts.dropped == {"polygon of under three points": 1}
+
+
+def test_label_studios_export_says_that_it_leaves_out_brush_masks(cli):
+    document = coco_document(["a.jpg", "b.jpg"]) | {"info": {"contributor": "Label Studio"}}
+    for status in (0, 1):
+        document["annotations"].pop()
+        save_export(document)
+        assert "Brush labels to COCO" in cli("plap generate --dataset coco --root export", status=status)
+
+
+def test_deep_nesting_is_a_message(cli):
+    nested = "[" * 100_000 + "]" * 100_000
+    Path("nested.toml").write_text(f"conflicts = {nested}")
+    Path("nested.json").write_text(f'{{"info": {nested}, "images": [], "annotations": []}}')
+    assert "nested too deeply" in cli("plap generate --dataset demo --levels nested.toml", status=1)
+    assert "nested too deeply" in cli("plap generate --dataset coco --annotations nested.json", status=1)
+    Path("nested.json").rename("manifest.json")
+    assert "damaged" in cli("plap inspect .", status=1)

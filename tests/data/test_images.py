@@ -45,7 +45,8 @@ def test_jpeg_variants_are_quality_95_without_subsampling():
 def test_any_colour_mode_becomes_rgb(mode, name):
     image = Image.fromarray(np.dstack([noise(), noise(1)[..., 0]]))
     path = save_image(f"photos/{name}", image if mode == "RGBA" else image.convert("RGB").convert(mode))
-    assert np.array_equal(stored().image.pixels(), np.asarray(Image.open(path).convert("RGB")))
+    colours, alpha = np.split(np.asarray(Image.open(path).convert("RGBA")), [3], axis=2)
+    assert np.array_equal(stored().image.pixels(), np.round(colours * (alpha / 255)))
 
 
 @pytest.mark.parametrize("name", ["grey.png", "grey.tif", "colour.png", "colour.tif"])

@@ -172,3 +172,13 @@ def test_a_wrong_checksum_unpacks_nothing(cli, publisher):
     publisher("voc", "upstream", "tar", checksum="0" * 32)
     assert "does not match" in cli("plap generate --dataset voc --download", status=1)
     assert not list(Path("data/voc").iterdir())
+
+
+def test_a_download_never_replaces_a_file_that_was_edited(cli, publisher):
+    save_voc("upstream/VOCdevkit/VOC2012")
+    publisher("voc", "upstream", "tar")
+    shutil.copytree("upstream", "data/voc")
+    edited = save_image("data/voc/VOCdevkit/VOC2012/SegmentationObject/a.png", OBJECTS // 2)
+    before = edited.read_bytes()
+    assert "SegmentationObject/a.png" in cli("plap generate --dataset voc --download", status=1)
+    assert edited.read_bytes() == before

@@ -2,10 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import plap
-from datasets_on_disk import TRIANGLE, coco_document, noise, polygon_mask, save_export, save_image
+from datasets_on_disk import TRIANGLE, coco_document, darkened, noise, polygon_mask, save_export, save_image, scene
 from plap import PlapError
+from plap.contact_sheet import GAP, HEADER, TILE
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +102,42 @@ def test_a_counterpart_with_another_rotation_is_not_turned_on_a_guess():
         ingest(variants={"night": "night"})
     (variant,) = ingest(variants={"night": "night"}, exif_masks="upright")[0].variants
     assert np.array_equal(variant.image.pixels(), noise()[::-1, ::-1])
+
+
+def ingest_scene(night, **options):
+    save_image("day/a.jpg", scene())
+    save_image("dark/a.png", darkened(night))
+    return plap.ingest_pairs("folder", root="day", variants={"night": "dark"}, out="out", **options)["train"]
+
+
+def test_a_very_dark_shot_with_a_lamp_and_a_passer_by_aligns():
+    night = scene().astype(float)
+    night[20:40, 250:280], night[120:220, 40:80] = 255 * 25, 0
+    assert len(ingest_scene(night)[0].variants) == 1
+
+
+@pytest.mark.parametrize(
+    ("night", "message"),
+    [
+        (np.roll(scene(), (3, -7), (0, 1)), "shifted by about -7, 3 pixels"),
+        (scene()[::-1, ::-1], "upside down"),
+        (scene()[:, ::-1], "mirrored"),
+        (np.asarray(Image.fromarray(scene()).resize((320, 240), box=(5, 4, 315, 236))), "zoomed|shifted"),
+        (scene(1), "another scene"),
+        (scene() * 0, "too dark to tell"),
+    ],
+)
+def test_a_photograph_that_does_not_lie_on_its_reference_is_refused(night, message):
+    with pytest.raises(PlapError, match=message):
+        ingest_scene(night)
+    assert ingest_scene(night, check_alignment=False)[0].variants
+
+
+def test_the_preview_shows_a_shift_however_dark_the_photograph():
+    fringes = []
+    for shift in (0, 9):
+        shards = ingest_scene(np.roll(scene(), shift, 1), check_alignment=False, overwrite=True)
+        tile = np.asarray(Image.open(plap.preview(shards)), float)[HEADER:, GAP + 3 * (TILE + GAP) :][:240, :320]
+        assert tile[..., 1].mean() > 100
+        fringes.append(np.abs(tile[..., 0] - tile[..., 1]).mean())
+    assert fringes[1] > 1.3 * fringes[0]

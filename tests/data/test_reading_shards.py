@@ -13,6 +13,7 @@ import plap
 from datasets_on_disk import generated
 from plap import DamagedShards, PlapError, codecs
 from plap.generation import Relight
+from plap.images import ReadOptions
 from plap.sources.demo import open_demo
 
 both_layouts = pytest.mark.parametrize("layout", ["parquet", "coco"])
@@ -29,7 +30,8 @@ def demo_set(layout, **options):
 )
 def test_both_layouts_round_trip(layout, seed, level, split):
     source = open_demo(split, 2, seed)
-    made = [Relight(plap.load_levels(), [level], 2, seed, None)(item, source.dropped) for item in source.items]
+    relight = Relight(plap.load_levels(), [level], 2, seed, None)
+    made = [relight(item.load(source.dropped, ReadOptions())) for item in source.items]
     with tempfile.TemporaryDirectory() as out:
         shards = generated(source, None, severity=level, variants=2, seed=seed, format=layout, out=out)
         assert list(shards) == made

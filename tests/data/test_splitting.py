@@ -1,10 +1,11 @@
 import shutil
 
 import pytest
+from PIL import Image
 
 import plap
-from datasets_on_disk import noise, save_image
-from plap import PlapError
+from datasets_on_disk import noise, save_image, scene
+from plap import PlapError, near_duplicates
 
 
 def split(names, **options):
@@ -46,3 +47,34 @@ def test_copies_of_one_picture_stay_together():
 def test_a_pattern_that_cannot_split_says_why(group_by, message):
     with pytest.raises(PlapError, match=message):
         split(["a1", "a2"], group_by=group_by)
+
+
+def save_clip(name, seed, frames=5):
+    """A camera that pans by a tenth of its view between frames."""
+    view = scene(seed, 160 + 16 * frames, 120)
+    for frame in range(frames):
+        save_image(f"photos/{name.format(frame)}.jpg", view[:, 16 * frame :][:, :160])
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_neighbouring_frames_stay_together(monkeypatch, workers):
+    monkeypatch.setattr(near_duplicates, "_FILES_PER_TASK", 7)
+    for clip in range(4):
+        save_clip(f"frame{clip}{{}}", clip)
+    train, val = split([], workers=workers)
+    assert len(val) == 5 and not {name[:-1] for name in train} & {name[:-1] for name in val}
+
+
+def test_a_burst_stays_together_under_any_names_size_and_exposure():
+    for number in range(8):
+        save_image(f"photos/a{number}.jpg", scene(number))
+        save_image(f"photos/z{number}.png", Image.fromarray(scene(number)[2:, 2:] // 2).resize((200, 150)))
+    train, val = split([], val_fraction=0.5)
+    assert len(val) == 8 and not {name[-1] for name in train} & {name[-1] for name in val}
+
+
+def test_one_clip_is_split_only_by_groups_that_the_user_names():
+    save_clip("frame{}", 0, frames=8)
+    with pytest.raises(PlapError, match=r"one video.*--group-by"):
+        split([])
+    assert [len(side) for side in split([], group_by=".*")] == [6, 2]

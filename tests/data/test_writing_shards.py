@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -14,7 +15,16 @@ import psutil
 import pytest
 
 import plap
-from datasets_on_disk import coco_document, files_in, generated, noise, save_export, save_image, save_json
+from datasets_on_disk import (
+    coco_document,
+    files_in,
+    generated,
+    noise,
+    save_export,
+    save_image,
+    save_json,
+    save_with_metadata,
+)
 from plap import PlapError
 from plap.shards import storage, writer
 
@@ -230,3 +240,16 @@ def test_a_repair_that_cannot_restore_a_shard_leaves_it_alone(layout):
     with pytest.raises(PlapError, match="cannot be restored"):
         generated("folder", "photos", format=layout)
     assert {name: data for name, data in files_in("out").items() if not name.startswith(".")} == before
+
+
+def test_a_set_begun_before_metadata_was_stripped_resumes_without_any():
+    save_with_metadata("export/a.jpg", noise())
+    interrupted(keep_metadata=True)
+    for path in Path("out/.unfinished").glob("*.json"):
+        fields = json.loads(path.read_text())
+        save_json(
+            path, {name: fields[name] for name in fields if name not in ("keep_metadata", "white_level", "release")}
+        )
+    write()
+    write(out="fresh")
+    assert files_in("out") == files_in("fresh")

@@ -11,10 +11,11 @@ from segment_anything import SamPredictor
 import lca
 from datasets_on_disk import coco_document, files_in, generated, noise, save_export, save_image, save_json
 from lca import onnx_graphs, prediction
-from lca.box_files import open_boxes, upright_boxes
+from lca.box_files import open_export, upright_boxes
 from lca.hardware import choose_hardware
 from lca.modeling.sam_weights import read_sam
 from lca.predictor import load_segmenter
+from lca.settings import PredictSettings
 from plap.images import turn_upright
 from plap.masks import Rle
 
@@ -59,11 +60,13 @@ def test_a_detectors_results_are_boxes_too(trained, with_annotations):
 @pytest.mark.parametrize("orientation", range(2, 9))
 def test_boxes_turn_with_their_photograph(orientation):
     save_image(save_export(BOXES) / "a.jpg", noise(), orientation)
-    item = open_boxes(Path("export/labels.json"), None, None, "stored").items[0]
+    item = open_export(
+        Path("export/labels.json"), None, PredictSettings(boxes="labels.json", exif_masks="stored")
+    ).items[0]
     mask = np.zeros((32, 48), bool)
     mask[6:26, 4:34] = True
     x, y, width, height = Rle.from_mask(turn_upright(mask, orientation)).box
-    assert upright_boxes(item, item.header(), 0, {})[0][1] == [x, y, x + width, y + height]
+    assert upright_boxes(item, item.header())[0] == [x, y, x + width, y + height]
 
 
 @pytest.mark.parametrize(

@@ -29,22 +29,24 @@ def evaluation_with(*gains):
         return Result(model=model, condition=condition, prompt=prompt, gain=gain, gain_interval=interval, **fixed)
 
     rows = [row(*own) for key, gain in gains for own in (("stock", *key, None), ("new", *key, gain))]
-    return Evaluation(settings={}, results=rows, dark_results=[], average_precision=[], instances=None)
+    return Evaluation(settings={"image_size": 448}, results=rows, dark_results=[], average_precision=[], instances=None)
 
 
 @pytest.mark.parametrize(
     ("clean", "night", "headline"),
     [
-        (0.02, 0.05, "is better than stock in every light tested, by 2.0 to 5.0 points."),
+        (0.02, 0.05, "is better than stock at 448 px in every light tested, by 2.0 to 5.0 points."),
         (
             0.005,
             0.05,
-            "is better than stock in night light, by 5.0 points; not measurably different from stock in clean light.",
+            "is better than stock at 448 px in night light, by 5.0 points; "
+            "not measurably different from stock at 448 px in clean light.",
         ),
         (
             -0.03,
             0.05,
-            "is better than stock in night light, by 5.0 points; worse than stock in clean light, by 3.0 points.",
+            "is better than stock at 448 px in night light, by 5.0 points; "
+            "worse than stock at 448 px in clean light, by 3.0 points.",
         ),
     ],
 )

@@ -43,6 +43,7 @@ def test_installed_from_git_it_makes_shards_without_torch_and_trains_with_it(rep
 
     # Borrowing this environment's torch saves installing gigabytes. Its editable install does not come along.
     (next(Path("env/lib").glob("*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run("env/bin/pip", "install", "--no-deps", "safetensors==0.5.0")  # The oldest that we declare.
     assert "/env/" in run("env/bin/python", "-c", "import lca; print(lca.__file__)")
     run("env/bin/lca", *"train --shards set --steps 2 --image-size 128 --out run --backbone".split(), tiny_sam)
     assert "stock" in run("env/bin/lca", *"evaluate --shards set --model run --report report.html".split())

@@ -91,3 +91,24 @@ def test_a_real_capture_copied_once_for_each_lighting_trains(cli, real_data, dem
     for run, sets in (("alone", ["out"]), ("together", ["out", demo[0]])):
         cli(f"lca train --image-size 128 --steps 2 --out {run} --backbone", tiny_sam, "--shards", *sets)
     assert "40 objects in 10 images" in cli("lca evaluate --shards out --model alone together")
+
+
+@pytest.mark.parametrize("part", ["tune", "val"])
+def test_every_real_dark_pair_aligns(real_data, part):
+    folder = real_data / "dark-pairs" / part
+    sets = plap.ingest_pairs("folder", root=folder / "bright", variants={"night": folder / "dark"}, workers=1)
+    assert plap.inspect(sets).counts.variants == {"night": 60}
+
+
+@pytest.mark.parametrize(
+    ("folder", "dataset", "areas"),
+    [
+        ("labelme2voc-npy", "voc", {"cat": 1200, "dog": 2400}),
+        ("cvat-Background-label", "voc", {"Bone": 1200, "Background": 2400}),
+        ("unity-listed-black", "unity", {"crate": 2400}),
+        ("supervision-crowds", "coco", {"solid": 1064, "ring": 1048, "occluded": 2262}),
+    ],
+)
+def test_files_rebuilt_from_bug_reports(cli, real_data, folder, dataset, areas):
+    cli(f"plap generate --dataset {dataset} --out out --root", real_data / "faults" / folder)
+    assert {own.category: own.rle.area for own in plap.open_shards("out")[0].objects} == areas

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -161,3 +162,20 @@ def test_generate_relights_a_capture_that_has_no_pairs(cli):
     assert len(shards) == 8 and shards[0].variants[0].operations == ["night"]
     assert shards[0].metadata["lighting"] == {"metrics": {"SceneLight-Sun": {"Intensity": 5}}}
     assert_objects(shards[0])
+
+
+def test_nulls_among_the_legacy_definitions():
+    for path in save_legacy().glob("*/*_definitions.json"):
+        table = json.loads(path.read_text())
+        save_json(path, table | {path.stem: [None, *table[path.stem]]})
+    assert_objects(ingest("legacy", order="reference,severe")[0])
+
+
+def test_an_entry_in_the_backgrounds_colour_is_dropped_and_counted():
+    def edit(frame, sequence, step):
+        lost = {"instanceId": 255, "labelName": "lost", "color": [0, 0, 0, 255]}
+        frame["captures"][0]["annotations"][1]["instances"].append(lost)
+
+    shards = ingest(save_solo(sequences=1, edit=edit))
+    assert_objects(shards[0])
+    assert shards.manifest.counts.dropped == {"listed object in the background's colour": 1}

@@ -1,0 +1,1 @@
+"""Pictures and masks: reading, coding, comparing and drawing them."""

@@ -1,0 +1,42 @@
+"""Whether a photograph under other light lies on its reference, so that the two can share masks."""
+
+import numpy as np
+
+from plap.codecs import Pixels
+from plap.pictures.similarity import EdgeField, best_match, brightness, edge_field
+
+_WORKING_SIDE = 480
+_TOLERANCE = 1  # In pixels at the working size.
+_LEAST_SIDE = 64  # A smaller picture has too few edges to judge by.
+_CERTAIN, _CERTAIN_IN_A_QUARTER = 25, 15  # Strengths of a match.
+_FLIPPED_AXES = {"is upside down": (0, 1), "is mirrored": (1,), "is flipped vertically": (0,)}
+
+
+def misalignment(reference: Pixels, other: Pixels) -> str | None:
+    """What is wrong with `other`, as the end of a sentence, or None. The two have one size."""
+    first, second = (brightness(pixels, _WORKING_SIDE) for pixels in (reference, other))
+    if min(first.shape) < _LEAST_SIDE:
+        return None
+    edges, other_edges = edge_field(first), edge_field(second)
+    match = best_match(edges, other_edges)
+
+    # A symmetric scene also matches its mirror image, only less well.
+    if match.distance > _TOLERANCE or match.strength < 2 * _CERTAIN:
+        for fault, axes in _FLIPPED_AXES.items():
+            turned = best_match(edges, edge_field(np.flip(second, axes)))
+            if turned.strength > max(match.strength, _CERTAIN):
+                return fault
+    if match.distance <= _TOLERANCE:
+        return "is rotated or zoomed" if _moved_quarters(edges, other_edges) >= 2 else None
+    if match.strength > _CERTAIN:
+        scale = reference.shape[1] / first.shape[1]
+        return f"is shifted by about {match.x * scale:.0f}, {match.y * scale:.0f} pixels"
+    return "shows another scene, or is too dark to tell"
+
+
+def _moved_quarters(first: EdgeField, second: EdgeField) -> int:
+    """A rotation or zoom leaves the centre in place and moves the quarters. One quarter may hold a moving object."""
+    height, width = (side // 2 for side in first.shape)
+    quarters = [np.s_[top : top + height, left : left + width] for top in (0, height) for left in (0, width)]
+    matches = [best_match(first[quarter], second[quarter]) for quarter in quarters]
+    return sum(match.strength > _CERTAIN_IN_A_QUARTER and match.distance > _TOLERANCE for match in matches)

@@ -1,0 +1,30 @@
+"""Masks that are kept as pictures, in which each value or colour is a label."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plap.errors import BadInput
+from plap.images import open_image
+
+IS_COLOUR = 1 << 24
+"""Marks a packed RGB value, so that it cannot be taken for a palette index."""
+
+BLACK = IS_COLOUR
+BACKGROUNDS = (0, BLACK)
+
+
+def pack_colour(red: int, green: int, blue: int) -> int:
+    return IS_COLOUR | red << 16 | green << 8 | blue
+
+
+def read_label_map(path: Path) -> NDArray[np.int32]:
+    """H x W palette indices or grey values, or packed colours where the mask was saved as RGB."""
+    with open_image(path) as mask:
+        if mask.format != "PNG":
+            raise BadInput("unusable mask", f"{path} is a {mask.format}; masks must be PNG")
+        if mask.mode not in ("RGB", "RGBA"):
+            return np.asarray(mask.getchannel(0) if mask.mode == "LA" else mask).astype(np.int32)
+        colours = np.asarray(mask).astype(np.int32)
+    return IS_COLOUR | colours[..., 0] << 16 | colours[..., 1] << 8 | colours[..., 2]
