@@ -13,10 +13,10 @@ import plap
 from benchmarks import inputs, plain_sam
 from benchmarks.timing import BIN, Row, Setup, best_of, peak_memory, seconds
 from lca.hardware import choose_hardware
-from lca.modeling.loading import load_backbone
-from lca.modeling.sam_weights import read_sam
+from lca.inference.predictor import DropInSam, Predictor
+from lca.modeling.backbones.catalogue import load_backbone
+from lca.modeling.backbones.sam_weights import read_sam
 from lca.modeling.segmenter import Additions, Segmenter
-from lca.predictor import DropInSam, Predictor
 from lca.settings import DEFAULT_BACKBONE
 
 HARDWARE = choose_hardware()

@@ -6,7 +6,7 @@ from segment_anything import SamPredictor
 from segment_anything.utils.transforms import ResizeLongestSide
 from torch.nn import functional as F
 
-from lca.modeling.adapter import Adapter
+from lca.modeling.additions.adapter import Adapter
 
 
 class _Adapted(torch.nn.Module):

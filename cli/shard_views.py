@@ -10,7 +10,7 @@ from plap.progress import readable_size
 from .terminal import say, table
 
 if TYPE_CHECKING:
-    from lca.quality import Quality
+    from lca.evaluation.quality import Quality
     from plap.shards.manifest import Manifest
     from plap.shards.reader import ShardSet
 

@@ -1,8 +1,8 @@
-from .evaluation.evaluator import evaluate as evaluate
-from .exporting import export as export
-from .prediction import predict as predict
-from .predictor import load as load
-from .quality import measure_quality as measure_quality
-from .reproduction.run import reproduce as reproduce
+from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.quality import measure_quality as measure_quality
+from .inference.export import export as export
+from .inference.predict import predict as predict
+from .inference.predictor import load as load
+from .reproduction.reproduce import reproduce as reproduce
 from .settings import TrainSettings as TrainSettings
-from .training.run import train as train
+from .training.train import train as train

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from lca.data.fingerprints import Fingerprints
 from lca.hardware import Hardware
-from lca.modeling.backbone import Backbone, Base
-from lca.modeling.loading import load_backbone
+from lca.modeling.backbones.base import Backbone, Base
+from lca.modeling.backbones.catalogue import load_backbone
 from lca.modeling.segmenter import Additions, Segmenter
 from plap.errors import PlapError, require
 from plap.files import user_path

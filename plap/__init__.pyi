@@ -1,12 +1,13 @@
-from .contact_sheet import preview as preview
 from .errors import BadInput as BadInput
 from .errors import DamagedShards as DamagedShards
 from .errors import PlapError as PlapError
-from .generation import generate as generate
+from .jobs.generate import generate as generate
+from .jobs.ingest_pairs import ingest_pairs as ingest_pairs
+from .jobs.preview import preview as preview
+from .jobs.verify import verify as verify
 from .lighting.levels import load_levels as load_levels
 from .lighting.recipes import sample_recipe as sample_recipe
 from .lighting.render import render as render
-from .pairs import ingest_pairs as ingest_pairs
 from .records import Instance as Instance
 from .records import Picture as Picture
 from .records import Sample as Sample
@@ -14,4 +15,3 @@ from .records import Variant as Variant
 from .shards.reader import ShardSet as ShardSet
 from .shards.reader import inspect as inspect
 from .shards.reader import open_shards as open_shards
-from .verification import verify as verify

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plap import codecs
-from plap.codecs import ImageFormat, Pixels
 from plap.errors import BadInput
-from plap.limits import check_instance_count
-from plap.masks import Rle
+from plap.pictures import codecs
+from plap.pictures.codecs import ImageFormat, Pixels
+from plap.pictures.limits import check_instance_count
+from plap.pictures.masks import Rle
 
 CLEAN = "clean"
 """The condition of a sample's own image; every other condition is a severity's name."""

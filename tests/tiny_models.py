@@ -3,7 +3,7 @@
 import torch
 from safetensors.torch import save_file
 
-from lca.modeling.sam_weights import build_sam
+from lca.modeling.backbones.sam_weights import build_sam
 
 
 def _stirred(model):

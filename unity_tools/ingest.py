@@ -6,19 +6,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack
 
-from plap.counterparts import Counterpart, write_pairs
 from plap.errors import BadInput, PlapError, bullets, require, require_choice
-from plap.output import Output, OutputOptions
 from plap.records import CLEAN
 from plap.shards.reader import ShardSet
 from plap.sources.base import Dropped, Source
 from plap.sources.checking import unusable
-from unity_tools.captures import read_captures
-from unity_tools.frames import Frame
-from unity_tools.items import FrameItem, PictureReader, categories_of
-from unity_tools.lighting import METRIC, read_statements
-from unity_tools.ordering import SKIP, check_order, levels_by_order, parse_order
-from unity_tools.pairing import Pairing, Viewpoint, find_viewpoints, near_misses
+from plap.sources.pairs.counterparts import Counterpart, write_pairs
+from plap.writing.output import Output, OutputOptions
+from unity_tools.formats.captures import read_captures
+from unity_tools.formats.frames import Frame
+from unity_tools.pairing.items import FrameItem, PictureReader, categories_of
+from unity_tools.pairing.order import SKIP, check_order, levels_by_order, parse_order
+from unity_tools.pairing.statements import METRIC, read_statements
+from unity_tools.pairing.viewpoints import Pairing, Viewpoint, find_viewpoints, near_misses
 
 log = logging.getLogger("plap")
 

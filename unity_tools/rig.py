@@ -11,7 +11,7 @@ from typing import Any
 from plap.errors import require
 from plap.files import Destination, user_path
 from plap.seeding import Draws
-from unity_tools.lighting import SIDECAR
+from unity_tools.pairing.statements import SIDECAR
 
 LEVELS = ("reference", "mild", "moderate", "severe")
 RANDOMIZER = Path(__file__).with_name("PlapLightingRandomizer.cs")

@@ -15,8 +15,8 @@ from pycocotools import mask as coco_mask
 
 from plap.errors import PlapError, bullets, require
 from plap.sources.base import tidy_name
-from plap.sources.coco_file import CocoAnnotation, key
-from plap.sources.coco_masks import extent
+from plap.sources.coco.document import CocoAnnotation, key
+from plap.sources.coco.segmentation import extent
 from plap.text_files import read_json
 
 log = logging.getLogger("lca")

@@ -9,8 +9,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from lca.data.prefetch import prefetch
 from lca.hardware import Hardware
-from lca.loader import prefetch
 from plap.pictures.metadata import strip_metadata
 from plap.pictures.similarity import SIGNATURE_LENGTH, signature_of
 from plap.progress import Progress

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from plap.masks import Rle
+from plap.pictures.masks import Rle
 from plap.records import Instance
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)

@@ -9,13 +9,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lca.evaluation.judge import Judge
+from lca.data.prefetch import prefetch
+from lca.data.prompts import KINDS, Cues, choose_output, draw_cues, is_ambiguous, make_prompts
+from lca.evaluation.iou import Judge
 from lca.hardware import Hardware, moved
-from lca.loader import prefetch
-from lca.modeling.backbone import Features
-from lca.modeling.framing import Framing
+from lca.modeling.backbones.base import Features
+from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Prompts, Segmenter
-from lca.prompts import KINDS, Cues, choose_output, draw_cues, is_ambiguous, make_prompts
 from plap.progress import Progress, silent
 from plap.records import CLEAN, Picture, Sample
 from plap.seeding import Draws

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from lca.hardware import moved
-from lca.modeling.adapter import Adapter
-from lca.modeling.backbone import Activations, Backbone, Features
-from lca.modeling.front import Front
-from lca.modeling.prompt_embedder import BOTTOM_RIGHT, PADDING, TOP_LEFT
+from lca.modeling.additions.adapter import Adapter
+from lca.modeling.additions.front import Front
+from lca.modeling.backbones.base import Activations, Backbone, Features
+from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, PADDING, TOP_LEFT
 from plap.errors import require
 
 

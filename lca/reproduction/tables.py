@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from lca.evaluation.summary import STOCK, summarise
 from lca.hardware import choose_hardware
-from lca.modeling.loading import load_backbone
+from lca.modeling.backbones.catalogue import load_backbone
 from lca.modeling.segmenter import Segmenter
 from lca.reproduction import paper
 from lca.reproduction.studies import Model, Study

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from lca.data.prompts import KINDS, draw_cues, make_prompts
 from lca.hardware import moved
-from lca.modeling.framing import Framing
+from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Prompts
-from lca.prompts import KINDS, draw_cues, make_prompts
 from lca.settings import TrainSettings
 from plap.records import Sample
 from plap.seeding import Draws

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lca.hardware import Hardware, host_memory, moved
-from lca.modeling.backbone import Activations, Backbone
+from lca.modeling.backbones.base import Activations, Backbone
 
 _CARD_RESERVE = 14 * 2**30  # left to training itself
 _WORTH_THE_CARD = 8 * 2**30

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lca.modeling.backbone import Features
+from lca.modeling.backbones.base import Features
 
 SPARE_OUTPUT_WEIGHT = 0.25
 """For the best of the three outputs where the single-mask one answers: `SamPredictor` returns them by default."""

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.fx.experimental import _config as shape_config
 
+from lca.data.prompts import is_ambiguous
 from lca.hardware import Hardware
 from lca.modeling.segmenter import Segmenter
-from lca.prompts import is_ambiguous
 from lca.settings import TrainSettings
 from lca.training.batches import Batch
 from lca.training.cache import ConstantCache

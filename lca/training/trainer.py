@@ -11,20 +11,20 @@ from torch import Tensor, nn
 
 from lca.checkpoint import Description
 from lca.data.fingerprints import Fingerprints, take_fingerprints
+from lca.data.prefetch import prefetch
 from lca.evaluation.scoring import Scoring, score_models
 from lca.hardware import Hardware
-from lca.loader import prefetch
-from lca.modeling.adapter import Adapter
-from lca.modeling.backbone import Backbone
+from lca.modeling.additions.adapter import Adapter
+from lca.modeling.backbones.base import Backbone
 from lca.modeling.segmenter import Additions, Segmenter
 from lca.settings import DEFAULT_EPOCHS, RunOptions, TrainSettings
 from lca.training.batches import Batches, shuffled
 from lca.training.cache import ConstantCache
-from lca.training.data import TrainingData, refuse_shared
 from lca.training.metrics import MetricsFile
 from lca.training.objective import Objective
 from lca.training.optimizer import Optimizer, schedule
 from lca.training.run_folder import RunFolder
+from lca.training.selection import TrainingData, refuse_shared
 from plap.errors import bullets, require
 from plap.progress import Progress
 from plap.seeding import Draws

@@ -4,11 +4,11 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from plap import codecs
-from plap.codecs import Pixels
 from plap.lighting.night import LINEAR, SRGB, WHITE_LEVEL
 from plap.lighting.noise import normal_field
 from plap.lighting.operations import flare
+from plap.pictures import codecs
+from plap.pictures.codecs import Pixels
 
 Plane = NDArray[np.float32]
 

@@ -6,9 +6,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from plap.codecs import Pixels
 from plap.lighting.noise import NORMAL_MASK, NORMALS, fill_row_with_bits
 from plap.lighting.operations import to_linear, to_srgb
+from plap.pictures.codecs import Pixels
 
 WHITE_LEVEL = 15871  # sensor units
 LINEAR = to_linear(np.arange(256) / 255)

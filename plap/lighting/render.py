@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from plap.codecs import Pixels
 from plap.errors import require
 from plap.lighting import kernels, operations
 from plap.lighting.dusk import dusk
@@ -13,6 +12,7 @@ from plap.lighting.kernels import Floats
 from plap.lighting.night import night
 from plap.lighting.operations import FLARE_COLOUR, PARAMETERS, TONES, Values
 from plap.lighting.recipes import Recipe
+from plap.pictures.codecs import Pixels
 
 _CAMERAS: dict[str, Callable[..., Pixels]] = {"dusk": dusk, "night": night}
 _ABSENT = np.empty(0, np.float32), np.empty(0, np.float32)

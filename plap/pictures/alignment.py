@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from plap.codecs import Pixels
+from plap.pictures.codecs import Pixels
 from plap.pictures.similarity import EdgeField, best_match, brightness, edge_field
 
 _WORKING_SIDE = 480

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from plap.limits import MAX_INSTANCES
+from plap.pictures.limits import MAX_INSTANCES
 from plap.records import CLEAN, Category
 from plap.shards.manifest import check_inside
 from plap.shards.rows import Row, RowKey

@@ -11,7 +11,7 @@ from typing import Any, overload
 
 from plap.errors import PlapError
 from plap.records import Sample
-from plap.shards.files import OpenShard, check_hash, open_shard, reporting_damage
+from plap.shards.layouts import OpenShard, check_hash, open_shard, reporting_damage
 from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.rows import RowKey, from_row
 from plap.shards.storage import Folder

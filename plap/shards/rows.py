@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from plap.masks import Rle
+from plap.pictures.masks import Rle
 from plap.records import Instance, Picture, Sample, Variant
 
 Row = dict[str, Any]

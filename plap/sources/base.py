@@ -14,7 +14,7 @@ from typing import Any
 import xxhash
 
 from plap.files import WORK
-from plap.images import Header, ReadOptions
+from plap.pictures.reading import Header, ReadOptions
 from plap.records import Category, Sample
 from plap.shards.manifest import MANIFEST
 

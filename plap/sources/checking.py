@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from plap.errors import BadInput, PlapError, bullets, require
-from plap.images import ReadOptions, largest_value
 from plap.pictures.depth import FULL_RANGE, SENSOR_WHITE_LEVELS
+from plap.pictures.reading import ReadOptions, largest_value
 from plap.progress import Progress
 from plap.sources.base import Dropped, Item
 

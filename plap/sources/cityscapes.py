@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from plap.errors import BadInput, PlapError
-from plap.images import Header, ReadOptions, open_image, read_header, read_photo
-from plap.masks import Rle, split_label_map
+from plap.pictures.masks import Rle, split_label_map
+from plap.pictures.reading import Header, ReadOptions, open_image, read_header, read_photo
 from plap.records import Category, Instance, Sample
 from plap.sources.base import Dropped, Item, Source
 from plap.sources.orientation import mask_orientation

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from plap import codecs
-from plap.images import Header, ReadOptions
-from plap.masks import split_label_map
+from plap.pictures import codecs
+from plap.pictures.masks import split_label_map
+from plap.pictures.reading import Header, ReadOptions
 from plap.records import Instance, Picture, Sample, number_categories
 from plap.seeding import Draws
 from plap.sources.base import Dropped, Item, Source

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from plap.errors import bullets
-from plap.images import Header, ReadOptions, read_header, read_photo
+from plap.pictures.reading import Header, ReadOptions, read_header, read_photo
 from plap.records import Sample
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name, walk
-from plap.sources.masks import find_mask_folders
+from plap.sources.mask_folders import find_mask_folders
 
 log = logging.getLogger("plap")
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plap.errors import BadInput
-from plap.images import open_image
+from plap.pictures.reading import open_image
 
 IS_COLOUR = 1 << 24
 """Marks a packed RGB value, so that it cannot be taken for a palette index."""

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Literal
 
 from plap.errors import BadInput, PlapError
-from plap.images import Header, turn_upright
-from plap.masks import Rle
+from plap.pictures.masks import Rle
+from plap.pictures.reading import Header, turn_upright
 
 ExifMasks = Literal["upright", "stored"]
 

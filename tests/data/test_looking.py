@@ -9,7 +9,7 @@ from PIL import Image
 
 import plap
 from datasets_on_disk import coco_document, generated, save_export, save_image
-from plap.contact_sheet import GAP, HEADER, TILE
+from plap.jobs.preview import GAP, HEADER, TILE
 from plap.lighting import render
 
 
@@ -71,7 +71,7 @@ def test_quality_falls_with_the_level(cli):
 def test_fid_runs_on_a_feature_network(cli, monkeypatch):
     import torch
 
-    import lca.quality
+    import lca.evaluation.quality
 
     class Thumbnails(torch.nn.Module):
         def forward(self, images):
@@ -79,6 +79,6 @@ def test_fid_runs_on_a_feature_network(cli, monkeypatch):
 
     generated("demo", None, limit=5, severity="1,night")
     assert "--inception FILE" in cli("plap quality out --inception missing.pth", status=1)
-    monkeypatch.setattr(lca.quality, "_inception", lambda weights: Thumbnails())
+    monkeypatch.setattr(lca.evaluation.quality, "_inception", lambda weights: Thumbnails())
     mild, night, _ = lca.measure_quality("out")
     assert night.fid > 10 * mild.fid >= 0

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from datasets_on_disk import rle_of
-from plap.masks import Rle, split_label_map
+from plap.pictures.masks import Rle, split_label_map
 
 label_maps = arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=70), elements=st.integers(0, 3))
 

@@ -7,7 +7,7 @@ from PIL import Image
 import plap
 from datasets_on_disk import TRIANGLE, coco_document, darkened, noise, polygon_mask, save_export, save_image, scene
 from plap import PlapError
-from plap.contact_sheet import GAP, HEADER, TILE
+from plap.jobs.preview import GAP, HEADER, TILE
 
 
 @pytest.fixture(autouse=True)

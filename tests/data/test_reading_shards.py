@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 import plap
 from datasets_on_disk import generated
-from plap import DamagedShards, PlapError, codecs
-from plap.generation import Relight
-from plap.images import ReadOptions
+from plap import DamagedShards, PlapError
+from plap.jobs.generate import Relight
+from plap.pictures import codecs
+from plap.pictures.reading import ReadOptions
 from plap.sources.demo import open_demo
 
 both_layouts = pytest.mark.parametrize("layout", ["parquet", "coco"])

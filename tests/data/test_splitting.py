@@ -5,7 +5,8 @@ from PIL import Image
 
 import plap
 from datasets_on_disk import noise, save_image, scene
-from plap import PlapError, near_duplicates
+from plap import PlapError
+from plap.writing import near_duplicates
 
 
 def split(names, **options):

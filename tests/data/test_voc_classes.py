@@ -8,7 +8,7 @@ from PIL import Image
 
 from datasets_on_disk import HEIGHT, WIDTH, generated, save_image
 from plap import PlapError
-from plap.sources.voc_classes import VOC_CLASSES, voc_colour
+from plap.sources.voc.classes import VOC_CLASSES, voc_colour
 
 OBJECTS = np.zeros((HEIGHT, WIDTH), np.uint8)
 OBJECTS[2:12, 2:12], OBJECTS[15:30, 20:40] = 1, 2

@@ -26,7 +26,8 @@ from datasets_on_disk import (
     save_with_metadata,
 )
 from plap import PlapError
-from plap.shards import storage, writer
+from plap.shards import storage
+from plap.writing import writer
 
 NAMES = [f"{name}.jpg" for name in "abcde"]
 

@@ -12,9 +12,9 @@ import plap
 from datasets_on_disk import TRIANGLE, coco_document, generated, polygon_mask, rle_of, save_export, save_json
 from lca.evaluation.scoring import Scoring
 from lca.evaluation.summary import summarise
-from lca.modeling.backbone import Backbone
-from lca.modeling.framing import Framing
-from lca.modeling.sam_weights import read_sam
+from lca.modeling.backbones.base import Backbone
+from lca.modeling.backbones.sam_weights import read_sam
+from lca.modeling.placement import Framing
 from plap import PlapError
 
 STORED = Path(__file__).parents[1] / "stored/shards-1-parquet"

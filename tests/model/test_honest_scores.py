@@ -27,7 +27,7 @@ from datasets_on_disk import (
 )
 from lca.evaluation.average_precision import ScoredMask, average_precision
 from plap import Instance, PlapError
-from plap.masks import Rle
+from plap.pictures.masks import Rle
 
 
 def labelled(root, pictures, **options):

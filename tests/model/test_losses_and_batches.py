@@ -7,11 +7,11 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from datasets_on_disk import generated
 from lca import TrainSettings
-from lca.modeling.framing import Framing
-from lca.prompts import draw_cues
+from lca.data.prompts import draw_cues
+from lca.modeling.placement import Framing
 from lca.training.batches import Batches
 from lca.training.losses import distillation_loss, iou_head_loss, mask_losses, segmentation_loss
-from plap.masks import Rle
+from plap.pictures.masks import Rle
 from plap.seeding import Draws
 
 

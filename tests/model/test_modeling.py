@@ -6,9 +6,9 @@ from segment_anything import sam_model_registry
 
 from datasets_on_disk import noise
 from lca.hardware import choose_hardware
-from lca.modeling import attention, fused_block, sam_weights
-from lca.modeling.adapter import Adapter
-from lca.modeling.loading import load_backbone
+from lca.modeling.additions.adapter import Adapter
+from lca.modeling.backbones import attention, fused_block, sam_weights
+from lca.modeling.backbones.catalogue import load_backbone
 from lca.modeling.segmenter import Additions, Prompts, Segmenter
 from plap import PlapError
 

@@ -10,14 +10,15 @@ from segment_anything import SamPredictor
 
 import lca
 from datasets_on_disk import coco_document, files_in, generated, noise, save_export, save_image, save_json
-from lca import onnx_graphs, prediction
-from lca.box_files import open_export, upright_boxes
 from lca.hardware import choose_hardware
-from lca.modeling.sam_weights import read_sam
-from lca.predictor import load_segmenter
+from lca.inference import onnx_graphs
+from lca.inference import predict as prediction
+from lca.inference.box_files import open_export, upright_boxes
+from lca.inference.predictor import load_segmenter
+from lca.modeling.backbones.sam_weights import read_sam
 from lca.settings import PredictSettings
-from plap.images import turn_upright
-from plap.masks import Rle
+from plap.pictures.masks import Rle
+from plap.pictures.reading import turn_upright
 
 BOXES = coco_document(["a.jpg", "b.jpg"], segmentation=[], bbox=[4, 6, 30, 20])
 

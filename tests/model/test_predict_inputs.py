@@ -11,7 +11,7 @@ from PIL import Image
 import lca
 import plap
 from datasets_on_disk import coco_document, noise, save_export, save_image, save_json
-from lca import prediction
+from lca.inference import predict as prediction
 from plap import PlapError
 
 BOX = [4, 6, 34, 26]

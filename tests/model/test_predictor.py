@@ -13,7 +13,7 @@ import lca
 import plap
 from datasets_on_disk import noise
 from lca.evaluation.scoring import Scoring
-from lca.modeling.sam_weights import read_sam
+from lca.modeling.backbones.sam_weights import read_sam
 from plap import PlapError
 from references import transformers_logits
 from tiny_models import save_tiny_sam

@@ -7,8 +7,8 @@ from playwright.sync_api import sync_playwright
 import lca
 from datasets_on_disk import coco_document, generated, save_export
 from lca.evaluation.outcome import Evaluation
+from lca.evaluation.report.findings import verdict
 from lca.evaluation.summary import Result
-from lca.report.findings import verdict
 
 CATEGORY = "<img src=x onerror=alert(1)><b>bold</b> & $x$"
 FILE = "<i>a&amp;"

@@ -1,7 +1,8 @@
 import pytest
 
 import lca
-from lca.reproduction import paper, run
+from lca.reproduction import paper
+from lca.reproduction import reproduce as run
 
 
 def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo, tiny_sam, monkeypatch):

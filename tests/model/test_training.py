@@ -10,7 +10,7 @@ import lca
 import plap
 from datasets_on_disk import generated, save_image, save_json
 from lca.checkpoint import read_checkpoint
-from lca.modeling.backbone import Backbone
+from lca.modeling.backbones.base import Backbone
 from lca.training import trainer
 from lca.training.objective import Objective
 from plap import PlapError

@@ -12,7 +12,7 @@ NEVER = {"albumentations", "ultralytics"}
 FORBIDDEN = {
     "plap": {"lca", "unity_tools", "plap_cli", "torch", "click"},
     "unity_tools": {"lca", "plap_cli", "torch", "click"},
-    "lca": {"unity_tools", "plap_cli", "click", "plap.generation", "plap.lighting.render"},
+    "lca": {"unity_tools", "plap_cli", "click", "plap.jobs", "plap.lighting.render"},
     "cli": {"torch"},
 }
 

@@ -9,10 +9,10 @@ from segment_anything import SamPredictor
 
 import lca
 from datasets_on_disk import generated
-from lca import onnx_graphs
 from lca.hardware import choose_hardware
-from lca.modeling.sam_weights import read_sam
-from lca.predictor import load_segmenter
+from lca.inference import onnx_graphs
+from lca.inference.predictor import load_segmenter
+from lca.modeling.backbones.sam_weights import read_sam
 from references import transformers_logits
 
 pytestmark = pytest.mark.real

@@ -6,7 +6,7 @@ import tree_sitter
 import tree_sitter_c_sharp
 
 from unity_tools import write_rig
-from unity_tools.lighting import METRIC
+from unity_tools.pairing.statements import METRIC
 from unity_tools.rig import RANDOMIZER, SUN_LUX
 
 

@@ -1,0 +1,66 @@
+"""Filling the page's template."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lca.evaluation.outcome import Evaluation
+from lca.evaluation.report import charts, findings, pictures
+from lca.evaluation.scoring import Scoring
+from lca.evaluation.summary import FULL_SIZE_STOCK, RESAMPLES, STOCK
+from lca.hardware import Hardware
+from lca.modeling.segmenter import Segmenter
+
+TEMPLATE = Path(__file__).with_name("page.html")
+
+
+def render_report(
+    evaluation: Evaluation, scoring: Scoring, segmenters: dict[str, Segmenter], hardware: Hardware
+) -> str:
+    models, conditions, prompts = map(evaluation.distinct, ("model", "condition", "prompt"))
+    scores = evaluation.instances.filter(pc.field("prompt") == prompts[0])
+    baselines = [name for name in (FULL_SIZE_STOCK, STOCK) if name in models]
+    compared = [name for name in models if name not in baselines]
+
+    def details(number: int, model: str) -> dict[str, Any]:
+        both = findings.paired(scores, model)
+        hardest = [name for name in conditions if name in both["condition"].unique().to_pylist()][-1]
+        hard: pa.Table = both.filter(pc.field("condition") == hardest)
+        strips: list[pictures.Strip] = []
+        channels = None
+        if model in segmenters:
+            # A small object is a speck on the encoder's grid.
+            visible = hard.filter(pc.field("area") >= pc.quantile(hard["area"], 0.75)[0].as_py())
+            (row,) = visible.slice(0, 1).to_pylist()
+            strips, channels = pictures.attention(row, segmenters[STOCK], segmenters[model], scoring, hardware)
+        return {
+            "name": model,
+            "hardest": hardest,
+            "distribution": charts.distribution(hard, model, number),
+            "gains": [pictures.example(row, scoring) for row in pictures.extremes(both, +1)],
+            "regressions": [pictures.example(row, scoring) for row in pictures.extremes(both, -1)],
+            "attention": strips,
+            "channels": channels,
+        }
+
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "tone": findings.tone,
+        "points": lambda value: "–" if value is None else f"{100 * value:.1f}",
+    }
+    return environment.from_string(TEMPLATE.read_text("utf-8")).render(
+        evaluation=evaluation,
+        settings=evaluation.settings,
+        models=models,
+        prompt=prompts[0],
+        resamples=RESAMPLES,
+        verdicts=[findings.verdict(evaluation, model, baseline) for model in compared for baseline in baselines],
+        robustness=charts.robustness(evaluation, scores) if len(conditions) > 1 else None,
+        details=[details(number, model) for number, model in enumerate(models) if model in compared],
+        breakdowns=findings.breakdowns(scores, models),
+    )

@@ -1,0 +1,151 @@
+"""Scoring another model's COCO results file on the same shards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lca.data.detections import FILE_NAMES, Candidate, Detection, names_of, read_detections, resolve_images
+from lca.evaluation.average_precision import ScoredMask, mask_ious
+from lca.evaluation.iou import Judge
+from lca.evaluation.scoring import CLEAN_VIEW, SCHEMA, Scoring
+from lca.evaluation.summary import STOCK
+from lca.hardware import Hardware
+from plap.errors import PlapError, bullets, require
+from plap.files import user_path
+from plap.pictures.masks import Rle
+from plap.records import CLEAN, Instance, Sample
+from plap.shards.coco_json import CocoJsonShard
+from plap.shards.reader import ShardSet
+from plap.sources.coco.document import key
+from plap.sources.coco.segmentation import parse_segmentation, rasterise
+
+
+class Picture(NamedTuple):
+    """One of a set's pictures, as far as a results file needs to know it."""
+
+    position: int
+    variant: int
+    condition: str
+    width: int
+    height: int
+    instances: tuple[Instance, ...]
+    candidate: Candidate
+
+
+def list_pictures(shards: ShardSet) -> list[Picture]:
+    """The pictures that another model can have been run on: the clean ones, and the variants of COCO-JSON shards."""
+    stored: list[list[dict[str, Any]]] = []
+    if shards.manifest.layout == "coco":
+        stored = [
+            images for shard in shards.manifest.shards for images in CocoJsonShard(shards.folder, shard.path).images
+        ]
+    pictures = []
+    for position, sample in enumerate(shards):
+        views = [(CLEAN_VIEW, CLEAN, _source_names(sample))]
+        views += [(number, variant.severity, {}) for number, variant in enumerate(sample.variants) if stored]
+        boxes = [instance.rle.box for instance in sample.instances]
+        for place, (variant, condition, ids) in enumerate(views):
+            if stored:
+                image = stored[position][place]
+                file_names = [*ids.get(FILE_NAMES, ()), *names_of(image["file_name"])[FILE_NAMES]]
+                ids = {"shards": [str(image["id"])]} | ids | {FILE_NAMES: file_names}
+            candidate = Candidate(ids=ids, label_boxes=boxes)
+            pictures.append(
+                Picture(position, variant, condition, sample.width, sample.height, sample.instances, candidate)
+            )
+    return pictures
+
+
+def _source_names(sample: Sample) -> dict[str, list[str]]:
+    source_id = {"source": [key(sample.metadata["image_id"])]} if "image_id" in sample.metadata else {}
+    return source_id | names_of(sample.metadata.get("file_name", sample.id), sample.id)
+
+
+class ResultsFile:
+    """Making one reads and checks the whole file, so that a bad mask cannot stop an evaluation at its end."""
+
+    def __init__(self, path: str | Path, shards: ShardSet, pictures: list[Picture], image_ids: str | None) -> None:
+        self.path, self.shards = user_path(path), shards
+        detections = read_detections(self.path)
+        require(
+            any(detection.has_mask for detection in detections),
+            f"{path} holds no masks. To score a detector's boxes, turn them into masks with `lca predict --boxes`.",
+        )
+        resolved = resolve_images(self.path, detections, [picture.candidate for picture in pictures], image_ids)
+        self.unmatched = resolved.unmatched
+        # A model that was only given the clean pictures has not failed on the others.
+        self.covers_variants = any(pictures[place].variant != CLEAN_VIEW for place in resolved.detections)
+        self.pictures = [picture for picture in pictures if self.covers_variants or picture.variant == CLEAN_VIEW]
+        categories = self._categories(detections, {"shards"} if self.covers_variants else set(resolved.readings))
+        self.masks: dict[tuple[int, int], list[ScoredMask]] = {}
+        for place, found in resolved.detections.items():
+            picture = pictures[place]
+            self.masks[picture.position, picture.variant] = [
+                ScoredMask(categories[key(entry.category_id)], rle, 1.0 if entry.score is None else entry.score)
+                for entry in found
+                if (rle := self._mask(entry, picture))
+            ]
+
+    def _categories(self, detections: list[Detection], readings: set[str]) -> dict[str, str]:
+        """A file takes its category ids from where it took its image ids."""
+        categories = self.shards.manifest.categories
+        tables = []
+        if "shards" in readings:
+            tables.append({str(category.id): category.name for category in categories})
+        if readings != {"shards"}:
+            tables.append({name: own.name for own in categories for name in own.source_ids or [str(own.id)]})
+        used = {key(detection.category_id) for detection in detections}
+        table = min(tables, key=lambda table: len(used - table.keys()))
+        unknown = sorted(used - table.keys())
+        require(not unknown, f"{self.path} uses category ids that the shards do not have:{bullets(unknown)}")
+        return table
+
+    def _mask(self, entry: Detection, picture: Picture) -> Rle | None:
+        try:
+            rle = rasterise(parse_segmentation(entry.segmentation), picture.width, picture.height, Counter())
+            if rle and (rle.width, rle.height) != (picture.width, picture.height):
+                raise ValueError(f"the size is not the image's {picture.width}×{picture.height}")
+        except (ValueError, OverflowError) as error:
+            raise PlapError(f"{self.path} has a mask for image {entry.image_id} where {error}.") from error
+        return rle
+
+    def score(self, name: str, scores: pa.Table, scoring: Scoring, hardware: Hardware) -> pa.Table:
+        """Rows like the stock model's. The file had no prompts, so it stands under each kind alike."""
+        stock = scores.filter(pc.field("model") == STOCK)
+        stock = stock if self.covers_variants else stock.filter(pc.field("variant") == CLEAN_VIEW)
+        first_kind = stock["prompt"][0].as_py()
+        matches: dict[tuple[int, int], list[dict[str, Any]]] = {}
+        rows = []
+        for row in stock.to_pylist():
+            picture = row["sample"], row["variant"]
+            if picture not in matches:
+                matches[picture] = _match(self.shards[row["sample"]], self.masks.get(picture, []), scoring, hardware)
+            row |= {"model": name, **matches[picture][row["instance"]]}
+            rows.append(row if row["prompt"] == first_kind else row | {"mask": None})
+        return pa.Table.from_pylist(rows, SCHEMA)
+
+
+def _match(sample: Sample, found: list[ScoredMask], scoring: Scoring, hardware: Hardware) -> list[dict[str, Any]]:
+    nothing = ScoredMask("", Rle.from_runs([sample.height * sample.width], sample.height, sample.width), 0.0)
+    chosen = [mask or nothing for mask in pair_up(sample.objects, found)]
+    ious = Judge(sample, scoring.framing, scoring.protocol, hardware).ious_of([mask.rle for mask in chosen])
+    return [{"iou": iou, "score": mask.score, "mask": mask.rle.counts} for iou, mask in zip(ious, chosen, strict=True)]
+
+
+def pair_up(objects: Sequence[Instance], found: Sequence[ScoredMask]) -> list[ScoredMask | None]:
+    """Each object's mask: one to one within a category, the largest overlap first."""
+    ious = mask_ious(found, objects)
+    rows, columns = np.nonzero(ious)
+    chosen: list[ScoredMask | None] = [None] * len(objects)
+    used = set()
+    for place in np.argsort(-ious[rows, columns], kind="stable"):
+        row, column = rows[place], columns[place]
+        if row not in used and chosen[column] is None and found[row].category == objects[column].category:
+            chosen[column] = found[row]
+            used.add(row)
+    return chosen

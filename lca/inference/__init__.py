@@ -1,0 +1,1 @@
+"""Using a trained model: the predictor, `lca predict` and `lca export`."""

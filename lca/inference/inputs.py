@@ -1,0 +1,119 @@
+"""The images that `lca predict` is given: files, folders, a COCO file's, or pictures in memory."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from lca.inference.box_files import is_results_file, labelled_corners, open_export, open_results
+from lca.settings import PredictSettings
+from plap.errors import PlapError, require
+from plap.files import user_path
+from plap.options import one_or_several
+from plap.pictures.reading import Header, Photo, ReadOptions, photo_of, read_photo
+from plap.records import Category, Sample
+from plap.sources.base import Dropped, Item, Source, ids_for, tidy_name
+from plap.sources.coco.dataset import CocoItem, open_coco
+from plap.sources.folder import FolderItem, open_folder
+
+OneImage = str | os.PathLike[str] | NDArray[np.uint8] | Image.Image
+Images = OneImage | Sequence[OneImage]
+
+UNNAMED = "1"
+"""The category id of an object whose prompt gives none."""
+
+
+@dataclass(frozen=True)
+class MemoryItem(Item):
+    image: Any
+
+    def check(self) -> dict[Path, Header]:
+        return {}
+
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        photo = read_item(self, options)
+        return Sample(id=self.id, image=photo, width=photo.header.width, height=photo.header.height)
+
+
+@dataclass(frozen=True)
+class BoxItem(CocoItem):
+    """An image of a COCO file whose boxes, not its masks, are what is used."""
+
+    def check(self) -> dict[Path, Header]:
+        labelled_corners(self)
+        return super().check()
+
+
+def read_item(item: Item, options: ReadOptions) -> Photo:
+    return photo_of(item.image, item.id) if isinstance(item, MemoryItem) else read_photo(item.files[0], options)
+
+
+def open_inputs(images: Images | None, settings: PredictSettings) -> Source:
+    given = [] if images is None else one_or_several(images)
+    if settings.boxes:
+        source = _with_boxes(given, user_path(settings.boxes).absolute(), settings)
+    else:
+        require(given, "Name an image, a folder of images, or a COCO file with --boxes.")
+        source = replace(_list_images(given), categories=[Category(1, settings.category, (UNNAMED,))])
+    require(source.items, f"{settings.boxes or given[0]} holds no images.")
+    return source
+
+
+def _with_boxes(given: list[Any], boxes: Path, settings: PredictSettings) -> Source:
+    if not is_results_file(boxes):
+        source = open_export(boxes, _image_folder(given), settings)
+    elif settings.annotations:
+        annotations = user_path(settings.annotations).absolute()
+        folder = _image_folder(given)
+        listing = open_coco(None, None, annotations, folder, exif_masks=settings.exif_masks, need_masks=False)
+        source = open_results(boxes, replace(listing, dropped=Counter()), settings)
+    else:
+        require(given, f"{boxes} names images only by id. Give their folder, or their COCO file as --annotations.")
+        source = open_results(boxes, _list_images(given), settings)
+    has_scores = any(entry.score is not None for item in source.items for entry in vars(item)["annotations"])
+    require(has_scores or not settings.min_score, f"--min-score would have no effect, since {boxes} has no scores.")
+    return replace(source, items=[BoxItem(**vars(item)) for item in source.items])
+
+
+def _image_folder(given: list[Any]) -> Path | None:
+    if not given:
+        return None
+    if len(given) > 1 or not _is_path(given[0]) or _existing(given[0]).is_file():
+        raise PlapError("A COCO file lists its own images. Give only their folder, or nothing.")
+    return _existing(given[0])
+
+
+def _is_path(image: object) -> bool:
+    return isinstance(image, str | os.PathLike)
+
+
+def _existing(location: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.abspath(user_path(location)))  # noqa: PTH100 (a link keeps its own name)
+    require(path.exists(), f"{path} does not exist.")
+    return path
+
+
+def _list_images(given: list[Any]) -> Source:
+    """In the order given. Files are named by their path from the folder that holds them all."""
+    if len(given) == 1 and _is_path(given[0]):
+        return open_folder(_existing(given[0]))
+    listings = {place: open_folder(_existing(image)) for place, image in enumerate(given) if _is_path(image)}
+    paths = [item.files[0] for listing in listings.values() for item in listing.items]
+    require(len(set(paths)) == len(paths), "Name each image once.")
+    root = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    names = {path: tidy_name(path.relative_to(root).as_posix()) for path in paths}
+    ids = dict(zip(names, ids_for(list(names.values())), strict=True))
+    items: list[Item] = []
+    for place, image in enumerate(given):
+        if place in listings:
+            items += [FolderItem(ids[own.files[0]], own.files, names[own.files[0]]) for own in listings[place].items]
+        else:
+            items.append(MemoryItem(f"in-memory/{place + 1:04d}", (), image))
+    dropped: Dropped = sum((listing.dropped for listing in listings.values()), Counter())
+    return Source(dataset="folder", split="train", items=items, dropped=dropped)

@@ -1,0 +1,142 @@
+"""The encoder and decoder as ONNX graphs, and the check that they agree with PyTorch."""
+
+import logging
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lca.inference.predictor import DropInSam, Predictor
+from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, FOREGROUND, PADDING, TOP_LEFT
+from lca.modeling.placement import Framing
+from lca.modeling.segmenter import Segmenter
+from plap.errors import needs_extra
+from plap.pictures.codecs import Pixels
+from plap.pictures.reading import ReadOptions
+from plap.sources.demo import DemoItem
+
+with needs_extra("onnx"):
+    import onnxruntime
+    import onnxscript  # noqa: F401 (torch.onnx needs it)
+
+ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
+DECODER_INPUTS = ("point_coords", "point_labels", "mask_input", "has_mask_input", "orig_im_size")
+DECODER_OUTPUTS = ("masks", "iou_predictions", "low_res_masks")
+OPSET = 18
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Segmenter, framing: Framing) -> None:
+        super().__init__()
+        self.model, self.backbone, self.framing = model, model.backbone, framing
+
+
+class _Encoder(_Graph):
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        return self.model.encode(self.framing.pad(image.permute(2, 0, 1).float())[None])
+
+
+class _Decoder(_Graph):
+    def forward(
+        self, features: tuple[Tensor, ...], points: Tensor, labels: Tensor, mask: Tensor, has_mask: Tensor, size: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        embedder = self.backbone.prompts
+        dense = has_mask * embedder.mask_net(mask) + (1 - has_mask) * embedder.no_mask
+        logits, ious = self.model.decode_embedded(features, embedder(points, labels), dense)
+        resized = (size * self.framing.image_size / size.max() + 0.5).floor()
+        sides: list[Any] = [side.item() for side in torch.cat([size, resized]).long()]
+        for side in sides:
+            torch._check(side > 1)
+        for side in sides[2:]:
+            torch._check(side <= self.framing.canvas)
+        height, width, inner_height, inner_width = sides
+        return self.framing.restore(logits, (height, width), (inner_height, inner_width)), ious, logits
+
+
+def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
+    names, side = model.backbone.feature_names, framing.canvas // 4
+    image = torch.zeros(*framing.resized((300, 400)), 3, dtype=torch.uint8)
+    image_axes = (
+        {}
+        if framing.stretch
+        else {axis: torch.export.Dim(name, max=framing.canvas) for axis, name in enumerate(("height", "width"))}
+    )
+    encoder = _Encoder(model, framing).eval()
+    with torch.no_grad():
+        features = tuple(maps.contiguous() for maps in encoder(image))
+    prompts = (
+        torch.zeros(1, 3, 2),
+        torch.ones(1, 3),
+        torch.zeros(1, 1, side, side),
+        torch.zeros(1),
+        torch.tensor([300.0, 400.0]),
+    )
+    points = {1: torch.export.Dim("num_points")}
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        for name, graph, inputs, axes, input_names, output_names in (
+            (ENCODER, encoder, (image,), (image_axes,), ["image"], names),
+            (
+                DECODER,
+                _Decoder(model, framing).eval(),
+                (features, *prompts),
+                (({},) * len(names), points, points, {}, {}, {}),
+                [*names, *DECODER_INPUTS],
+                DECODER_OUTPUTS,
+            ),
+        ):
+            program = torch.onnx.export(
+                graph,
+                inputs,
+                dynamic_shapes=axes,
+                input_names=input_names,
+                output_names=output_names,
+                opset_version=OPSET,
+                verbose=False,
+            )
+            assert program
+            for node in program.model.graph.all_nodes():
+                node.metadata_props.clear()  # stack traces, with this machine's paths
+            program.save(folder / name)
+
+
+def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels | None = None) -> float:
+    """The lowest IoU between onnxruntime's masks and PyTorch's, over a box, a click and a click with a mask."""
+    if pixels is None:
+        pixels = DemoItem("onnx-check", (), seed=0).load(Counter(), ReadOptions()).image.pixels()
+    height, width = size = pixels.shape[:2]
+    encoder, decoder = (
+        onnxruntime.InferenceSession(folder / name, providers=["CPUExecutionProvider"]) for name in (ENCODER, DECODER)
+    )
+    features = dict(
+        zip(model.backbone.feature_names, encoder.run(None, {"image": framing.resize(pixels)}), strict=True)
+    )
+    predictor = Predictor(DropInSam(model, framing))
+    predictor.set_image(pixels)
+
+    box, click = (
+        np.array([0.2, 0.3, 0.7, 0.8]) * [width, height, width, height],
+        np.array([[0.5 * width, 0.6 * height]]),
+    )
+    earlier = predictor.predict(box=box, multimask_output=False)[2]
+    padding = [(0, 0, PADDING)]
+    corners = [(*box[:2], TOP_LEFT), (*box[2:], BOTTOM_RIGHT), *padding * model.backbone.pads_boxes]
+    clicked = {"point_coords": click, "point_labels": np.array([1])}
+    worst = 1.0
+    for prompt, points in (
+        ({"box": box}, corners),
+        (clicked, [(*click[0], FOREGROUND), *padding]),
+        (clicked | {"mask_input": earlier}, [(*click[0], FOREGROUND), *padding]),
+    ):
+        table = np.array([points])
+        values = (table[..., :2] * framing.scale(size), table[..., 2], earlier[None], ["mask_input" in prompt], size)
+        feed = {name: np.asarray(value, np.float32) for name, value in zip(DECODER_INPUTS, values, strict=True)}
+        exported = decoder.run(None, features | feed)[0][0] > 0
+        expected = np.concatenate([predictor.predict(**prompt, multimask_output=many)[0] for many in (False, True)])
+        worst = min(worst, (((exported & expected).sum((1, 2)) + 1) / ((exported | expected).sum((1, 2)) + 1)).min())
+    return float(worst)

@@ -1,0 +1,1 @@
+"""The frozen Segment Anything models, behind one interface."""

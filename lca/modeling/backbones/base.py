@@ -1,0 +1,135 @@
+"""The one interface between a frozen Segment Anything model and everything else in `lca`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from lca.modeling.backbones.prompt_embedder import PromptEmbedder
+from lca.modeling.placement import Framing
+
+Activations = dict[int, Tensor]
+"""B x H x W x C, by position: i is the input of block i, and so the output of block i − 1."""
+
+Features = tuple[Tensor, ...]
+"""The B x C x H x W maps that the decoder reads, the image embedding first."""
+
+_MEAN = (0.485, 0.456, 0.406)
+_STD = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Base:
+    """The identity of the frozen weights."""
+
+    name: str
+    digest: str
+
+    @classmethod
+    def of(cls, name: str, weights: dict[str, Tensor]) -> Self:
+        # In float16, so that a half-precision copy of the weights counts as the same model.
+        digest = xxhash.xxh3_128()
+        for key in sorted(weights):
+            digest.update(key.encode())
+            digest.update(weights[key].detach().half().contiguous().numpy().data)
+        return cls(name, digest.hexdigest())
+
+
+class Backbone(nn.Module, ABC):
+    stretches: ClassVar[bool]
+    """Whether the model was trained on pictures stretched to a square."""
+    pads_boxes: ClassVar[bool]
+    """Whether a prompt with a box gets the padding point that a prompt without one does."""
+    feature_names: ClassVar[tuple[str, ...]]
+
+    path: Path
+    """The file or folder that the weights were read from."""
+    blocks: nn.ModuleList
+    adaptable: dict[int, int]
+    """The width of each block whose output has its input's shape, by index."""
+    outlets: tuple[int, ...]
+    """The positions that the neck reads."""
+    prompts: PromptEmbedder
+    decoder: nn.Module
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    def __init__(self, name: str, stock: nn.Module, image_size: int, multiple: int) -> None:
+        super().__init__()
+        self.base = Base.of(name, stock.state_dict())
+        self.stock_size = sum(parameter.numel() for parameter in stock.parameters())
+        self.image_size = image_size
+        self.canvas = -(-image_size // multiple) * multiple
+        self.dtype = torch.float32
+        self.register_buffer("pixel_mean", torch.tensor(_MEAN).view(3, 1, 1))
+        self.register_buffer("pixel_std", torch.tensor(_STD).view(3, 1, 1))
+
+    @abstractmethod
+    def stem(self, image: Tensor) -> Tensor:
+        """The first block's input, for a normalised B x 3 x canvas x canvas image."""
+
+    @abstractmethod
+    def neck(self, outlets: list[Tensor]) -> Features: ...
+
+    @abstractmethod
+    def decode(self, decoder: nn.Module, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
+        """N x 4 x h x w logits and N x 4 predicted IoUs: the single-mask output, then the three others.
+
+        `decoder` is this backbone's or a tuned copy. `features` and `dense` have N rows, or one for all.
+        """
+
+    def answers(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
+        """What users get of `decode`'s outputs. Training sees them as they are."""
+        return logits, ious
+
+    def stock_weights(self, decoder: nn.Module) -> dict[str, Tensor] | None:
+        """A checkpoint for the publisher's own code, with `decoder` in it; None if there is no such format."""
+        return None
+
+    def framing(self, protocol: str = "standard") -> Framing:
+        return Framing(self.image_size, self.canvas, self.stretches or protocol == "paper")
+
+    def freeze(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """Store the blocks' matrices in the precision they are used in; norms stay in float32."""
+        self.dtype = dtype
+        for module in self.blocks.modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)
+        for name, parameter in self.decoder.named_parameters():
+            # A key's bias cancels in the softmax, and SAM's is large enough to drown the keys in half precision.
+            if name.endswith("k_proj.bias"):
+                parameter.data = torch.zeros_like(parameter)
+        return self.requires_grad_(False).eval().to(device)
+
+    def tokens(self, canvases: Tensor, front: nn.Module | None = None) -> Tensor:
+        """The first block's input, for B x 4 x canvas x canvas as `Framing.place` gives them."""
+        image, inside = canvases[:, :3] / 255, canvases[:, 3:].float()
+        if front:
+            image = front(image, inside)
+        return self.stem((image - self.pixel_mean) / self.pixel_std * inside).to(self.dtype).contiguous()
+
+    @torch.no_grad()
+    def activations(self, canvases: Tensor, positions: Collection[int]) -> Activations:
+        """The stock encoder's activations, computed no further than the last one asked for."""
+        if not positions:
+            return {}
+        x = self.tokens(canvases)
+        found = {0: x} if 0 in positions else {}
+        for index in range(max(positions)):
+            x = self.blocks[index](x)
+            if index + 1 in positions:
+                found[index + 1] = x
+        return found
+
+
+def output_heads(decoder: nn.Module, tokens: Tensor, upscaled: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits and IoUs from the IoU token and the four mask tokens, N x 5 x C, over N x c x h x w."""
+    networks = decoder.get_submodule("output_hypernetworks_mlps").children()
+    kernels = torch.stack([network(tokens[:, 1 + i]) for i, network in enumerate(networks)], 1)
+    logits = (kernels @ upscaled.flatten(2)).unflatten(2, upscaled.shape[2:])
+    return logits.float(), decoder.get_submodule("iou_prediction_head")(tokens[:, 0]).float()

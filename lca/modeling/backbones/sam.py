@@ -1,0 +1,78 @@
+"""SAM ViT-B, L and H, wrapping the installed `segment_anything` modules."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lca.modeling.backbones.base import Backbone, Features, output_heads
+from lca.modeling.backbones.fused_block import FusedBlock
+from lca.modeling.backbones.prompt_embedder import PromptEmbedder
+from lca.modeling.backbones.sam_weights import read_sam
+
+PATCH = 16
+
+
+class SamBackbone(Backbone):
+    stretches = False
+    pads_boxes = False
+    feature_names = ("image_embeddings",)
+
+    positions: Tensor
+
+    def __init__(self, name: str, path: Path, image_size: int) -> None:
+        sam = read_sam(path)
+        super().__init__(name, sam, image_size, PATCH)
+        self.path = path
+        encoder, prompts = sam.image_encoder, sam.prompt_encoder
+        grid, width = self.canvas // PATCH, encoder.pos_embed.shape[-1]
+
+        self.patch_embed = encoder.patch_embed
+        positions = encoder.pos_embed.detach().permute(0, 3, 1, 2)
+        positions = F.interpolate(positions, (grid, grid), mode="bicubic", antialias=True)
+        self.register_buffer("positions", positions.permute(0, 2, 3, 1).contiguous())
+        self.blocks = nn.ModuleList(FusedBlock(block, grid) for block in encoder.blocks)
+        self.adaptable = dict.fromkeys(range(len(self.blocks)), width)
+        self.outlets = (len(self.blocks),)
+        self.neck_layers = encoder.neck
+        self.prompts = PromptEmbedder(
+            prompts.pe_layer.positional_encoding_gaussian_matrix,
+            torch.cat([label.weight for label in (prompts.not_a_point_embed, *prompts.point_embeddings)]),
+            prompts.no_mask_embed.weight,
+            prompts.mask_downscaling,
+            self.canvas,
+            grid,
+        )
+        self.decoder = sam.mask_decoder
+
+    def stem(self, image: Tensor) -> Tensor:
+        return self.patch_embed(image) + self.positions
+
+    def neck(self, outlets: list[Tensor]) -> Features:
+        project, first_norm, mix, second_norm = self.neck_layers
+        x = _channel_norm(first_norm, project(outlets[0].permute(0, 3, 1, 2)))
+        return (_channel_norm(second_norm, mix(x)),)
+
+    def decode(self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
+        # The stock forward pass takes one image at a time and drops the outputs it was not asked for.
+        count = tokens.shape[0]
+        outputs = torch.cat([decoder.iou_token.weight, decoder.mask_tokens.weight]).expand(count, -1, -1)
+        image = (features[0] + dense.to(features[0].dtype)).expand(count, -1, -1, -1)
+        positions = self.prompts.grid_positions.to(image.dtype)
+        tokens, attended = decoder.transformer(image, positions, torch.cat([outputs, tokens], 1))
+        grow, norm, activation, grow_again, _ = decoder.output_upscaling
+        upscaled = grow(attended.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2))
+        upscaled = activation(grow_again(activation(_channel_norm(norm, upscaled))))
+        return output_heads(decoder, tokens, upscaled)
+
+    def stock_weights(self, decoder: nn.Module) -> dict[str, Tensor]:
+        sam = read_sam(self.path)
+        sam.mask_decoder.load_state_dict(decoder.state_dict())
+        return sam.state_dict()
+
+
+def _channel_norm(norm: Any, x: Tensor) -> Tensor:
+    """SAM's LayerNorm2d in one kernel. Its own squares the input, which overflows float16."""
+    return F.layer_norm(x.permute(0, 2, 3, 1), norm.weight.shape, norm.weight, norm.bias, norm.eps).permute(0, 3, 1, 2)

@@ -1,0 +1,130 @@
+"""SAM 2.1 on single images, wrapping the modules of `transformers`."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lca.modeling.backbones.attention import attend
+from lca.modeling.backbones.base import Backbone, Features, output_heads
+from lca.modeling.backbones.prompt_embedder import PromptEmbedder
+from plap.errors import PlapError, bullets, needs_extra, require
+
+with needs_extra("sam2"):
+    import transformers
+
+
+class Sam2Backbone(Backbone):
+    stretches = True
+    pads_boxes = True
+    feature_names = ("image_embeddings", "high_res_features_0", "high_res_features_1")
+
+    positions: Tensor
+    no_memory: Tensor
+
+    def __init__(self, name: str, folder: Path, image_size: int) -> None:
+        model = _read_model(folder)
+        super().__init__(name, model, image_size, multiple=32)
+        self.path = folder
+        hiera, prompts, decoder = model.vision_encoder.backbone, model.prompt_encoder, model.mask_decoder
+
+        self.patch_embed = hiera.patch_embed
+        grid, window = self.canvas // 4, hiera.pos_embed_window.detach()
+        positions = F.interpolate(hiera.pos_embed.detach(), (grid, grid), mode="bicubic")
+        positions = positions + window.tile(grid // window.shape[2], grid // window.shape[3])
+        self.register_buffer("positions", positions.permute(0, 2, 3, 1).contiguous())
+        self.blocks = hiera.blocks
+        for block in self.blocks:
+            block.attn = _HieraAttention(block.attn)
+        # A stage's first block halves the grid and widens the tokens, so nothing can be added across it.
+        self.adaptable = {i: block.dim for i, block in enumerate(hiera.blocks) if block.dim == block.dim_out}
+        self.outlets = tuple(end + 1 for end in hiera.stage_ends)
+        self.laterals = nn.ModuleList(reversed(model.vision_encoder.neck.convs))
+        self.register_buffer("no_memory", model.no_memory_embedding.detach().view(1, -1, 1, 1))
+        self.prompts = PromptEmbedder(
+            prompts.shared_embedding.positional_embedding,
+            torch.cat([prompts.not_a_point_embed.weight, prompts.point_embed.weight]),
+            prompts.no_mask_embed.weight,
+            prompts.mask_embed,
+            self.canvas,
+            self.canvas // 16,
+        )
+        # These two run once an image, so they belong with the frozen neck. Only videos use the object score.
+        self.narrow = nn.ModuleList([decoder.conv_s0, decoder.conv_s1])
+        del decoder.conv_s0, decoder.conv_s1, decoder.pred_obj_score_head
+        self.decoder = decoder
+
+    def stem(self, image: Tensor) -> Tensor:
+        return self.patch_embed(image) + self.positions
+
+    def neck(self, outlets: list[Tensor]) -> Features:
+        finest, fine, middle, coarse = (
+            lateral(x.permute(0, 3, 1, 2)) for lateral, x in zip(self.laterals, outlets, strict=True)
+        )
+        embedding = middle + F.interpolate(coarse, scale_factor=2.0) + self.no_memory
+        return embedding, self.narrow[0](finest), self.narrow[1](fine)
+
+    def decode(self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
+        embedding, finest, fine = features
+        count = tokens.shape[0]
+        outputs = torch.cat([decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight])
+        image = (embedding + dense.to(embedding.dtype)).expand(count, -1, -1, -1)
+        tokens, attended = decoder.transformer(
+            point_embeddings=torch.cat([outputs.expand(count, -1, -1), tokens], 1)[:, None],
+            image_embeddings=image,
+            image_positional_embeddings=self.prompts.grid_positions.to(image.dtype),
+            attention_similarity=None,
+        )
+        upscaled = decoder.upscale_conv1(attended[:, 0].unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)) + fine
+        upscaled = decoder.activation(decoder.upscale_layer_norm(upscaled))
+        upscaled = decoder.activation(decoder.upscale_conv2(upscaled) + finest)
+        return output_heads(decoder, tokens[:, 0, 1:], upscaled)
+
+    def answers(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
+        """SAM 2 answers with the best of the other three where its single mask is unstable."""
+        decoder: Any = self.decoder
+        if not decoder.dynamic_multimask_via_stability:
+            return logits, ious
+        single, iou = decoder._dynamic_multimask_via_stability(logits[:, None], ious[:, None])
+        return torch.cat([single[:, 0], logits[:, 1:]], 1), torch.cat([iou[:, 0], ious[:, 1:]], 1)
+
+
+class _HieraAttention(nn.Module):
+    """The installed layer's weights, without the extra set of attention weights that it computes and discards."""
+
+    def __init__(self, installed: Any) -> None:
+        super().__init__()
+        self.installed = installed
+
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        """N x H x W x C. A stage's first block pools its queries, which halves H and W."""
+        layer = self.installed
+        q, k, v = layer.qkv(hidden_states).chunk(3, -1)
+        if layer.query_stride:
+            q = F.max_pool2d(q.permute(0, 3, 1, 2), layer.query_stride).permute(0, 2, 3, 1)
+        heads = (
+            x.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)).transpose(1, 2)
+            for x in (q * layer.scale, k, v)
+        )
+        return layer.proj(attend(*heads).transpose(1, 2).reshape(q.shape))
+
+
+def _read_model(folder: Path) -> Any:
+    # Meta's files describe the video model, and transformers would list every tensor that images do not need.
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        loaded: Any = transformers.Sam2Model.from_pretrained(
+            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        )
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise PlapError(f"Cannot load SAM 2.1 from {folder}: {error}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    model, report = loaded
+    require(not report["missing_keys"], f"{folder} lacks weights of SAM 2.1:{bullets(sorted(report['missing_keys']))}")
+    return model

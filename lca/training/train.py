@@ -1,0 +1,62 @@
+"""`lca train`: from shards and settings to a run folder."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from lca.hardware import choose_hardware, explaining_memory
+from lca.modeling.backbones.catalogue import load_backbone
+from lca.settings import DEFAULT_BACKBONE, HardwareOptions, RunOptions, TrainSettings
+from lca.training.run_folder import RunFolder
+from lca.training.selection import select_rows
+from lca.training.trainer import Trainer
+from plap.files import WORK, explaining_write_errors, user_path
+from plap.options import one_or_several, take
+from plap.progress import Progress, silent
+from plap.shards.reader import Shards, open_shards
+
+
+@explaining_memory("Lower --batch-size, --instances or --cache-gb.")
+def train(
+    shards: Shards | Sequence[Shards],
+    *,
+    out: str | Path | None = None,
+    val_shards: Shards | None = None,
+    backbone: str | Path = DEFAULT_BACKBONE,
+    progress: Progress = silent,
+    **options: Any,
+) -> Path:
+    """Train and return the run folder. `options` are the fields of `TrainSettings`, `RunOptions` and `HardwareOptions`.
+
+    Calling it again resumes an interrupted run, and returns at once from a finished one.
+    """
+    hardware_options, run_options = take(HardwareOptions, options), take(RunOptions, options)
+    settings = TrainSettings(**options)
+    sets = [open_shards(location, "train") for location in one_or_several(shards)]
+    validation = None if val_shards is None else open_shards(val_shards, "val")
+    data = select_rows(sets, validation, settings)
+    hardware = choose_hardware(hardware_options.device, hardware_options.precision, distributed=True)
+    folder = RunFolder(out or f"runs/{settings.method}")
+    trainer = Trainer(
+        settings, data, validation, load_backbone(backbone, settings.image_size, hardware), hardware, folder
+    )
+    local_weights = user_path(backbone)
+    inputs = {
+        "backbone": str(local_weights.absolute() if local_weights.exists() else backbone),
+        "shards": list(map(str, sets)),
+        "val_shards": None if validation is None else str(validation),
+    }
+
+    folder.check(trainer.identity())
+    with explaining_write_errors(folder.path, "run the same command; it will resume"), ExitStack() as stack:
+        if hardware.is_first:
+            stack.enter_context(folder.files.lock())
+            stack.callback(shutil.rmtree, folder.path / WORK, ignore_errors=True)
+        # No process reads the folder while the first may still be writing an earlier call's checkpoint.
+        hardware.gather(None)
+        folder.check(trainer.identity())
+        trainer.train(inputs, hardware_options.workers, run_options, progress)
+    hardware.gather(None)  # The checkpoints exist when any process returns.
+    return folder.path

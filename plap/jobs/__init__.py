@@ -1,0 +1,1 @@
+"""One file for each `plap` command that is more than a look at the manifest."""

@@ -1,0 +1,1 @@
+"""COCO, and the exports that borrow its format."""

@@ -1,0 +1,98 @@
+"""A folder of images beside a folder of masks, in which each value or colour is one object."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from plap.errors import BadInput, bullets, require
+from plap.pictures.masks import split_label_map
+from plap.pictures.reading import Header, ReadOptions, read_header, read_photo, turn_upright
+from plap.records import Instance, Sample, number_categories
+from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
+from plap.sources.label_maps import BACKGROUNDS, read_label_map
+from plap.sources.orientation import ExifMasks, mask_orientation
+
+CATEGORY = "object"
+
+_IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+_MASK_FOLDER = re.compile(r"masks?|labels?|annotations?|gt|ground_?truth|segmentation\w*", re.IGNORECASE)
+_MASK_SUFFIX = re.compile(r"[_-](mask|label|gt)$", re.IGNORECASE)
+_FLAT_SHARE = 0.9  # In a mask, nearly every pixel equals its neighbour.
+
+
+@dataclass(frozen=True)
+class MaskItem(Item):
+    file_name: str
+    exif_masks: ExifMasks | None
+
+    def check(self) -> dict[Path, Header]:
+        header = read_header(self.files[0])
+        self._orientation(header)
+        return {self.files[0]: header}
+
+    def _orientation(self, header: Header) -> int:
+        return mask_orientation(self.files[0], header, read_header(self.files[1]).stored_size, self.exif_masks)
+
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        photo = read_photo(self.files[0], options)
+        labels = turn_upright(read_label_map(self.files[1]), self._orientation(photo.header))
+        masks = [rle for value, rle in split_label_map(labels).items() if value not in BACKGROUNDS]
+        return Sample(
+            id=self.id,
+            image=photo,
+            width=photo.header.width,
+            height=photo.header.height,
+            instances=tuple(Instance(CATEGORY, rle) for rle in masks),
+            metadata={"file_name": self.file_name},
+        )
+
+
+def open_masks(root: Path, split: str | None = None, exif_masks: ExifMasks | None = None) -> Source:
+    base = root / split if split and (root / split).is_dir() else root
+    folders = sorted(path for path in base.iterdir() if path.is_dir())
+    image_folders = [folder for folder in folders if folder.name.lower() in _IMAGE_FOLDERS]
+    mask_folders = [folder for folder in folders if _MASK_FOLDER.fullmatch(folder.name) and find_images(folder)]
+    require(
+        len(image_folders) == len(mask_folders) == 1,
+        f"{base} needs one folder `images` and one folder `masks`. It holds:{bullets(path.name for path in folders)}",
+    )
+    images = find_images(image_folders[0])
+    masks = {
+        name if name in images else _MASK_SUFFIX.sub("", name): path
+        for name, path in find_images(mask_folders[0]).items()
+    }
+    items = [
+        MaskItem(name, (path, masks[name]), tidy_name(path.relative_to(image_folders[0]).as_posix()), exif_masks)
+        for name, path in images.items()
+        if name in masks
+    ]
+    require(items, f"No file in {mask_folders[0]} is named like an image in {image_folders[0]}.")
+    dropped = {"image without a mask file": len(images) - len(items), "mask without an image": len(masks) - len(items)}
+    return Source(
+        dataset="masks",
+        split=split or "train",
+        items=items,
+        categories=number_categories([CATEGORY]),
+        dropped=Counter(dropped),
+        options={"exif_masks": exif_masks},
+    )
+
+
+def find_mask_folders(root: Path, images: Iterable[Path]) -> list[Path]:
+    """The subfolders that are named like a folder of masks, and whose first picture looks like a mask."""
+    first_pictures: dict[Path, Path] = {}
+    for path in images:
+        parts = path.relative_to(root).parts[:-1]
+        if depth := next((depth for depth, part in enumerate(parts, 1) if _MASK_FOLDER.fullmatch(part)), None):
+            first_pictures.setdefault(root.joinpath(*parts[:depth]), path)
+    return [folder for folder, path in first_pictures.items() if _looks_like_a_mask(path)]
+
+
+def _looks_like_a_mask(path: Path) -> bool:
+    with suppress(BadInput):
+        labels = read_label_map(path)
+        return bool((labels[:, 1:] == labels[:, :-1]).sum() >= _FLAT_SHARE * labels.size)
+    return False

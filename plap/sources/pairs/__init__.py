@@ -1,0 +1,1 @@
+"""Photographs or renders of one scene under several lightings."""

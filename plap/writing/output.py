@@ -1,0 +1,128 @@
+"""The options that every producer of shards shares, and the steps from a source to finished sets."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+from plap.errors import require, require_choice
+from plap.pictures.reading import ReadOptions
+from plap.progress import Progress, silent
+from plap.records import Sample
+from plap.shards.manifest import MANIFEST, Layout
+from plap.shards.reader import ShardSet
+from plap.shards.storage import Folder
+from plap.sources.base import Dropped, Item, Source
+from plap.sources.checking import check_items
+from plap.writing.holdout import split_source
+from plap.writing.workers import Workers
+from plap.writing.writer import Job, Writer
+
+
+class OutputOptions(TypedDict, total=False):
+    out: str | Path | None
+    format: Layout
+    shard_size: int | None
+    limit: int | None
+    val_fraction: float | None
+    group_by: str | None
+    skip_bad: bool
+    overwrite: bool
+    white_level: int | None
+    keep_metadata: bool
+    workers: int | None
+    scheduler: str | None
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class _Make:
+    options: ReadOptions
+    transform: Callable[[Sample], Sample] | None
+
+    def __call__(self, item: Item, dropped: Dropped) -> Sample:
+        sample = item.load(dropped, self.options)
+        return self.transform(sample) if self.transform else sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    out: str | Path | None = None
+    """A folder or URL; by default `shards/DATASET-SPLIT`. With `val_fraction` it gets `train` and `val`."""
+    format: Layout = "parquet"
+    shard_size: int | None = None
+    """Samples in a shard; by default 64, or fewer for large images."""
+    limit: int | None = None
+    val_fraction: float | None = None
+    group_by: str | None = None
+    """A regular expression: ids for which it matches the same text stay on one side of the split."""
+    skip_bad: bool = False
+    overwrite: bool = False
+    white_level: int | None = None
+    keep_metadata: bool = False
+    workers: int | None = None
+    scheduler: str | None = None
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        require_choice("--format", self.format, ("parquet", "coco"))
+        for option, value in (("--shard-size", self.shard_size), ("--limit", self.limit)):
+            require(value is None or value >= 1, f"{option} must be at least 1.")
+        require(self.val_fraction is None or 0 < self.val_fraction < 1, "--val-fraction must lie between 0 and 1.")
+        require(self.val_fraction or not self.group_by, "--group-by needs --val-fraction.")
+
+    def start_workers(self) -> Workers:
+        return Workers(self.workers, self.scheduler)
+
+    def write(
+        self,
+        source: Source,
+        workers: Workers,
+        *,
+        transform: Callable[[Sample], Sample] | None = None,
+        settings: dict[str, Any],
+        severities: list[str],
+        most_pictures: int,
+    ) -> dict[str, ShardSet]:
+        """Write the source as one set, or as two with `val_fraction`. Returns them by split."""
+        source = replace(source, items=sorted(source.items, key=lambda item: item.id)[: self.limit])
+        require(source.items, f"The {source.dataset} source has no images in the split {source.split!r}.")
+        options = ReadOptions(white_level=self.white_level, keep_metadata=self.keep_metadata)
+        left_out = check_items(source.items, options, self.skip_bad, self.progress)
+        source = replace(source, dropped=source.dropped + left_out)
+        parts = [source]
+        if self.val_fraction:
+            parts = split_source(source, self.val_fraction, self.group_by, workers, self.progress)
+        if self.val_fraction and self.out is not None:
+            require(
+                MANIFEST not in Folder(self.out).sizes(), f"{self.out} is a shard set already. Choose another --out."
+            )
+        settings = {**settings, **source.options, "val_fraction": self.val_fraction, "group_by": self.group_by}
+        settings |= {"white_level": self.white_level, "keep_metadata": self.keep_metadata}
+        # Both are planned before either is written, so that a refusal comes first.
+        writers = {
+            part.split: Writer(
+                Job(
+                    source=part,
+                    out=self._location(part),
+                    make=_Make(options, transform),
+                    settings=settings,
+                    severities=severities,
+                    most_pictures=most_pictures,
+                    layout=self.format,
+                    shard_size=self.shard_size,
+                    skip_bad=self.skip_bad,
+                    overwrite=self.overwrite,
+                ),
+                workers,
+                self.progress,
+            )
+            for part in parts
+        }
+        return {split: writer.run() for split, writer in writers.items()}
+
+    def _location(self, source: Source) -> str:
+        if self.out is None:
+            return "shards/" + re.sub(r"[^\w.-]", "_", f"{source.dataset}-{source.split}")
+        return f"{str(self.out).rstrip('/')}/{source.split}" if self.val_fraction else str(self.out)

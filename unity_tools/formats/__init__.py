@@ -1,0 +1,1 @@
+"""Reading Perception's capture layouts into frames."""

@@ -1,0 +1,1 @@
+"""Which frames show one viewpoint, and under which level of light."""
