@@ -43,7 +43,7 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this script runs before anything checks it)
         sys.exit("PLAP-LCA needs Python 3.11 or newer.")
     if sys.argv[1:] == ["demo"]:
-        install("all")
+        install("train")
         for command in DEMO:
             call(*command.split())
     elif sys.argv[1:2] == ["test"]:

@@ -25,7 +25,7 @@ def main() -> None:
     options = vars(parser.parse_args())
     jobs, coco = options.pop("jobs"), options.pop("coco").absolute()
 
-    print("| Job | Unit | Ours | Peer | Peer's | Peer ÷ ours | Target |\n|---|---|--:|---|--:|--:|---|")
+    print("| Job | Unit | Ours | Peer | Peer's | Peer ÷ ours |\n|---|---|--:|---|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         for job in jobs:
             module = importlib.import_module(f"benchmarks.{JOBS[job]}")

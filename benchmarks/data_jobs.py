@@ -21,7 +21,7 @@ ALBUMENTATIONS = "Albumentations"
 
 def startup(setup: Setup) -> Iterator[Row]:
     for command in ("plap", "lca"):
-        yield Row(f"`{command} --help`", *best_of(5, process(BIN / command, "--help")), "", None, "s", "0.3 s")
+        yield Row(f"`{command} --help`", *best_of(5, process(BIN / command, "--help")), "", None, "s")
 
 
 def relight(setup: Setup) -> Iterator[Row]:
@@ -40,7 +40,7 @@ def relight(setup: Setup) -> Iterator[Row]:
                     pixels = operations[operation["name"]](image=pixels)["image"]
 
         ours, peer = best_of(setup.repeats + 1, _rendering(work), theirs)
-        yield Row(f"Relighting, {label}", 1e3 * ours / len(work), ALBUMENTATIONS, 1e3 * peer / len(work), "ms", "3×")
+        yield Row(f"Relighting, {label}", 1e3 * ours / len(work), ALBUMENTATIONS, 1e3 * peer / len(work), "ms")
         if not size:
             shot_noise = albumentations.ShotNoise(p=1)
             jobs = [
@@ -52,7 +52,7 @@ def relight(setup: Setup) -> Iterator[Row]:
                     2, *jobs, lambda photos=photos, noise=shot_noise: [noise(image=photo) for photo in photos]
                 )
             )
-            yield Row("`night`, COCO size", night, "its ShotNoise", peer, "ms", "4×")
+            yield Row("`night`, COCO size", night, "its ShotNoise", peer, "ms")
             yield Row("`dusk`, COCO size", dusk, "its ShotNoise", peer, "ms")
 
 
@@ -87,9 +87,9 @@ def generate(setup: Setup) -> Iterator[Row]:
         *(_peer(setup, kind, root / "images") for kind in ("albumentations", "codec")),
     )
     job = f"`plap generate`, {setup.images:,} images"
-    yield Row(job, one, "Albumentations + OpenCV", script, "s", "1.4×")
-    yield Row(job, one, "codec alone", codec, "s", "0.8×")
-    yield Row("The same, two workers", two, "one worker", one, "s", "1.8×")
+    yield Row(job, one, "Albumentations + OpenCV", script, "s")
+    yield Row(job, one, "codec alone", codec, "s")
+    yield Row("The same, two workers", two, "one worker", one, "s")
     yield Row("The same, COCO-JSON", as_json, "Parquet", one, "s")
 
 
@@ -136,7 +136,7 @@ def unity(setup: Setup) -> Iterator[Row]:
         lambda: [Image.open(path).load() and None for path in masks],
     )
     job = "`ingest_unity`, 1920×1080, 200 instances"
-    yield Row(job, 1e3 * ours / len(masks), "decoding its mask", 1e3 * decoding / len(masks), "ms a frame", "0.25×")
+    yield Row(job, 1e3 * ours / len(masks), "decoding its mask", 1e3 * decoding / len(masks), "ms a frame")
 
 
 def scale(setup: Setup) -> Iterator[Row]:
@@ -156,5 +156,5 @@ def scale(setup: Setup) -> Iterator[Row]:
     loading = seconds(lambda: json.loads((root / "instances_val.json").read_bytes()))
     planning, _ = generating(root, until=(out / ".unfinished/plan.json").exists)
     _, memory = generating(root, until=lambda: len(list(out.glob("shard-*"))) >= 10)
-    yield Row("Planning 118,000 images", planning, "`json.load`", loading, "s", "0.5×")
-    yield Row("The same, until ten shards are written", memory, "", None, "GiB", "4 GiB")
+    yield Row("Planning 118,000 images", planning, "`json.load`", loading, "s")
+    yield Row("The same, until ten shards are written", memory, "", None, "GiB")

@@ -14,13 +14,13 @@ from benchmarks import inputs, plain_sam
 from benchmarks.timing import BIN, Row, Setup, best_of, peak_memory, seconds
 from lca.hardware import choose_hardware
 from lca.inference.predictor import DropInSam, Predictor
-from lca.modeling.backbones.catalogue import load_backbone
+from lca.modeling.backbones.loading import load_backbone
 from lca.modeling.backbones.sam_weights import read_sam
-from lca.modeling.segmenter import Additions, Segmenter
+from lca.modeling.segmenter import Segmenter
 from lca.settings import DEFAULT_BACKBONE
 
 HARDWARE = choose_hardware()
-ON_CARD = HARDWARE.is_cuda
+ON_GPU = HARDWARE.is_cuda
 INSTANCES = 3
 
 
@@ -38,7 +38,7 @@ def _clock():
     times = []
 
     def tick(stage, done, total):
-        if ON_CARD and done in (total // 2, total - 1):
+        if ON_GPU and done in (total // 2, total - 1):
             torch.cuda.synchronize()
         times.append(time.perf_counter())
 
@@ -55,37 +55,34 @@ def _seconds_a_step(setup: Setup, shards, **settings) -> float:
 
 
 def train(setup: Setup) -> Iterator[Row]:
-    shards = _shards(setup, 64 if ON_CARD else setup.pairs)
+    shards = _shards(setup, 64 if ON_GPU else setup.pairs)
     step = plain_sam.training_step(_stock_sam(), shards[: setup.pairs], INSTANCES, HARDWARE.device)
-    (plain,) = best_of(5 if ON_CARD else 2, step)
+    (plain,) = best_of(5 if ON_GPU else 2, step)
     del step
-    settings = {"batch_size": setup.pairs, "instances": INSTANCES, "compile": ON_CARD}
-    peer = f"plain, {'bf16 autocast' if ON_CARD else 'float32'}"
-    for label, cache_gb, target in (
-        ("no cache", 0, "8×" if ON_CARD else "3×"),
-        ("cached", None, "13×" if ON_CARD else ""),
-    ):
+    settings = {"batch_size": setup.pairs, "instances": INSTANCES, "compile": ON_GPU}
+    peer = f"plain, {'bf16 autocast' if ON_GPU else 'float32'}"
+    for label, cache_gb in (("no cache", 0), ("cached", None)):
         ours = _seconds_a_step(setup, shards, cache_gb=cache_gb, **settings)
-        yield Row(f"`lca train`, {label}", ours / setup.pairs, peer, plain / setup.pairs, "s a pair", target)
+        yield Row(f"`lca train`, {label}", ours / setup.pairs, peer, plain / setup.pairs, "s a pair")
 
 
 def memory(setup: Setup) -> Iterator[Row]:
-    """Default settings but for the cache, which a small card keeps in the host's memory."""
+    """Default settings but for the cache, which a small GPU keeps in the host's memory."""
     shards, run = setup.scratch / "crowded-shards", setup.scratch / "run"
     plap.generate("coco", root=inputs.crowded_coco(setup, 8, 100), severity="night", out=shards)
-    for method, target in (("lca+decoder", "8 GiB"), ("night", "12 GiB")):
+    for method in ("lca+decoder", "night"):
         shutil.rmtree(run, ignore_errors=True)
-        if ON_CARD:
+        if ON_GPU:
             lca.train(shards, out=run, method=method, cache_gb=0, steps=6)
-            place, peak = "the card", torch.cuda.max_memory_reserved() / 2**30
+            place, peak = "the GPU", torch.cuda.max_memory_reserved() / 2**30
         else:
             options = "--shards", shards, "--out", run, "--method", method, "--cache-gb", 0, "--steps", 1
             place, peak = "the process", peak_memory(BIN / "lca", "train", *options)[1]
-        yield Row(f"`lca train --method {method}`, 100 instances an image: {place}", peak, "", None, "GiB", target)
+        yield Row(f"`lca train --method {method}`, 100 instances an image: {place}", peak, "", None, "GiB")
 
 
 def evaluate(setup: Setup) -> Iterator[Row]:
-    shards = _shards(setup, 200 if ON_CARD else 3)
+    shards = _shards(setup, 200 if ON_GPU else 3)
     samples, sam = [sample for sample in shards if sample.objects], _stock_sam().to(HARDWARE.device)
     lca.evaluate(shards.folder.root, limit=1, severity="clean")  # warms the kernels up for both
     plain = seconds(lambda: plain_sam.predictor_loop(sam, samples))
@@ -98,7 +95,6 @@ def evaluate(setup: Setup) -> Iterator[Row]:
         "`SamPredictor` loop",
         plain / pictures,
         "s a picture",
-        "8×" if ON_CARD else "3×",
     )
 
 
@@ -111,6 +107,6 @@ def predict(setup: Setup) -> Iterator[Row]:
 
     for name in ("sam-vit-base", "sam2.1-tiny", "sam2.1-base-plus"):
         backbone = load_backbone(name, setup.image_size, HARDWARE)
-        night = Additions(blocks=len(backbone.adaptable), front=True, decoder=True)
-        stock, ours = best_of(setup.repeats + 2, predicting(backbone, Additions()), predicting(backbone, night))
-        yield Row(f"A picture and a box, `night` on {name}", ours, "our stock path", stock, "s", "0.77×")
+        night = {"blocks": len(backbone.adaptable), "front": True, "decoder": True}
+        stock, ours = best_of(setup.repeats + 2, predicting(backbone, {}), predicting(backbone, night))
+        yield Row(f"A picture and a box, `night` on {name}", ours, "our stock path", stock, "s")

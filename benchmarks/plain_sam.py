@@ -24,7 +24,7 @@ def _prompts(instance):
 
 
 def training_step(sam, samples, instances, device):
-    """One step as a function. Its data is already on the device; a card runs it under bf16 autocast."""
+    """One step as a function. Its data is already on the device; a GPU runs it under bf16 autocast."""
     sam.requires_grad_(False).mask_decoder.requires_grad_(True)
     for index in (-2, -1):
         sam.image_encoder.blocks[index] = _Adapted(sam.image_encoder.blocks[index])

@@ -21,12 +21,11 @@ class Row:
     peer: str
     theirs: float | None
     unit: str
-    target: str = ""
 
     def __str__(self) -> str:
         """The ratio is the peer's figure over ours: above 1, we take less."""
         beside = f"{self.theirs:.3g} | {self.theirs / self.ours:.2f}" if self.theirs else " | "
-        return f"| {self.job} | {self.unit} | {self.ours:.3g} | {self.peer} | {beside} | {self.target} |"
+        return f"| {self.job} | {self.unit} | {self.ours:.3g} | {self.peer} | {beside} |"
 
 
 @dataclass(frozen=True)

@@ -1,36 +1,52 @@
 """The `lca` command."""
 
+import os
 from typing import Any
 
 import click
 from click import Choice, option
 
 import lca
+from lca.modeling.backbones.catalogue import SHORT_NAMES
+from lca.protocols import PROTOCOLS
 from lca.settings import (
     ADAPTERS,
+    BUDGETS,
     DEFAULT_BACKBONE,
     DEFAULT_EPOCHS,
     IMAGE_IDS,
     METHODS,
     PRECISIONS,
-    PROTOCOLS,
+    TABLES,
+    PredictSettings,
+    ReproduceSettings,
     TrainSettings,
 )
 from plap.errors import needs_extra
 
 from . import score_views
-from .terminal import SETTINGS, Commands, SpreadOptions, options, progress_bars, reading_options, say
-
-DEFAULTS = TrainSettings()
+from .options import SpreadOptions, examples, exif_masks_option, options, reading_options
+from .terminal import SETTINGS, Commands, progress_bars, say
 
 
 class TorchCommands(Commands):
     def run(self, ctx: click.Context) -> Any:
+        # On a CPU, faulting large tensors in page by page costs as much as using them. PyTorch reads this at its
+        # first allocation, and asks Linux for huge pages instead.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         with needs_extra("train"):
             return super().run(ctx)
 
 
-@click.group(cls=TorchCommands, context_settings=SETTINGS)
+@click.group(
+    cls=TorchCommands,
+    context_settings=SETTINGS,
+    epilog=examples(
+        "lca train --shards shards/mine/train --method night",
+        "lca evaluate --shards shards/mine/val --model runs/night --report report.html",
+        "lca predict photo.jpg --model runs/night --box 120,80,400,360",
+    ),
+)
 @click.version_option(package_name="plap-lca")
 def main() -> None:
     """Train, evaluate and use Segment Anything with a lighting adapter."""
@@ -38,45 +54,70 @@ def main() -> None:
 
 hardware_options = options(
     option("--device", metavar="NAME", help="cuda, cuda:N, mps or cpu.  [default: the first of those present]"),
-    option("--precision", type=Choice(PRECISIONS), default="auto", help="auto: the fastest the device has."),
+    option("--precision", type=Choice(PRECISIONS), default="auto", help="auto is the fastest that the device has."),
 )
-workers_option = option("--workers", type=int, help="Loader processes.  [default: none on a CPU, up to 12 for a card]")
-protocol_option = option("--protocol", type=Choice(PROTOCOLS), default=DEFAULTS.protocol)
+workers_option = option("--workers", type=int, help="Loader processes.  [default: none on a CPU, up to 12 for a GPU]")
+protocol_option = option(
+    "--protocol",
+    type=Choice(list(PROTOCOLS)),
+    default=TrainSettings.protocol,
+    help="How pictures are framed, prompted and scored: as SAM is usually used, or as in the paper.",
+)
 backbone_option = option(
     "--backbone",
     metavar="NAME",
     default=DEFAULT_BACKBONE,
-    help="sam-vit-base|large|huge, sam2.1-tiny|small|base-plus|large, a Hugging Face name or local weights.",
+    help=f"The frozen model: {', '.join(SHORT_NAMES)}, a Hugging Face name, or local weights.",
 )
 base_option = option("--backbone", metavar="NAME", help="The base weights.  [default: those of the run, or SAM ViT-B]")
+training_shards_option = option("--shards", metavar="DIR...", multiple=True, required=True, help="Sets to train on.")
 
 
-@main.command(cls=SpreadOptions)
-@option("--shards", metavar="DIR...", multiple=True, required=True, help="Shard sets to train on.")
-@option("--val-shards", metavar="DIR", help="A held-out set; the best checkpoint is chosen on it.")
+@main.command(
+    cls=SpreadOptions,
+    epilog=examples(
+        "lca train --shards shards/coco-train --val-shards shards/coco-val --out runs/first",
+        "lca train --shards shards/dark --method night --backbone sam2.1-tiny --image-size 448 --steps 300",
+    ),
+)
+@training_shards_option
+@option("--val-shards", metavar="DIR", help="A held-out set, on which the best checkpoint is chosen.")
 @option("--out", metavar="RUN", help="The run folder.  [default: runs/METHOD]")
-@option("--method", type=Choice(list(METHODS)), default=DEFAULTS.method)
+@option(
+    "--method",
+    type=Choice(list(METHODS)),
+    default=TrainSettings.method,
+    help="What to train: the paper's adapters, the mask decoder, both, or the method for darkness.",
+)
 @backbone_option
-@option("--steps", type=int)
+@option("--steps", type=int, help="The length of the run, in place of --epochs.")
 @option("--epochs", type=int, help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}]")
 @option("--batch-size", type=int, help="Pairs in a step.  [default: 4 for each process]")
-@option("--image-size", default=DEFAULTS.image_size, help="From 128 to 1024.")
-@option("--seed", default=DEFAULTS.seed)
+@option("--image-size", default=TrainSettings.image_size, help="The longer side of the input, from 128 to 1024.")
+@option("--seed", default=TrainSettings.seed, help="Decides the first weights, the order and the prompts.")
 @protocol_option
-@option("--adapter", type=Choice(ADAPTERS), default=DEFAULTS.adapter)
-@option("--blocks", type=int, help="Last blocks that get an adapter.  [default: 2; all for night]")
-@option("--instances", default=DEFAULTS.instances, help="The most objects of one image in a step.")
-@option("--curriculum", default=DEFAULTS.curriculum, help="Share of the run over which harder levels join.")
-@option("--adapter-lr", type=float, help="[default: 1e-4; 3e-4 for night]")
-@option("--gate-lr", default=DEFAULTS.gate_lr, help="For the scalar that gates each adapter's output.")
-@option("--decoder-lr", default=DEFAULTS.decoder_lr)
-@option("--clean-weight", default=DEFAULTS.clean_weight, help="The clean stream's share of the loss.")
-@option("--consistency-weight", default=DEFAULTS.consistency_weight)
-@option("--distillation-weight", default=DEFAULTS.distillation_weight, help="For --method night.")
+@option("--adapter", type=Choice(ADAPTERS), default=TrainSettings.adapter, help="The paper's version of the adapter.")
+@option("--blocks", type=int, help="How many of the last blocks get an adapter.  [default: 2; all for night]")
+@option("--instances", default=TrainSettings.instances, help="The most objects of one image in a step.")
+@option("--curriculum", default=TrainSettings.curriculum, help="The share of the run over which harder levels join.")
+@option("--adapter-lr", type=float, help="The adapters' learning rate.  [default: 1e-4; 3e-4 for night]")
+@option("--gate-lr", default=TrainSettings.gate_lr, help="The learning rate of the scalar on each adapter's output.")
+@option("--decoder-lr", default=TrainSettings.decoder_lr, help="The mask decoder's learning rate.")
+@option("--clean-weight", default=TrainSettings.clean_weight, help="The clean picture's share of the loss.")
+@option(
+    "--consistency-weight",
+    default=TrainSettings.consistency_weight,
+    help="The weight of the difference between the clean picture's mask and the variant's.",
+)
+@option(
+    "--distillation-weight",
+    default=TrainSettings.distillation_weight,
+    help="For --method night, the weight of matching the stock features of the clean picture.",
+)
 @hardware_options
 @workers_option
-@option("--cache-gb", type=float, help="For the frozen blocks' output.  [default: a large card's spare, or RAM / 4]")
-@option("--compile/--no-compile", default=None, help="[default: compile long runs on CUDA]")
+@option("--cache-gb", type=float, help="Memory for the frozen blocks' output.  [default: a GPU's spare, or RAM / 4]")
+@option("--compile/--no-compile", default=None, help="Use torch.compile.  [default: for long runs on CUDA]")
 @option("--save-every", type=int, help="Steps between checkpoints.  [default: a minute's worth]")
 def train(**settings: Any) -> None:
     """Train on shards. The same command resumes an interrupted run."""
@@ -85,19 +126,26 @@ def train(**settings: Any) -> None:
     say(f"Trained: {run}")
 
 
-@main.command(cls=SpreadOptions)
-@option("--shards", metavar="DIR", required=True)
+@main.command(
+    cls=SpreadOptions,
+    epilog=examples(
+        "lca evaluate --shards shards/coco-val --model runs/first runs/night --report report.html",
+        "lca evaluate --shards shards/coco-val --model runs/night --full-size --severity night --json scores.json",
+        "lca evaluate --shards shards/coco-val --results yolo.json --ap",
+    ),
+)
+@option("--shards", metavar="DIR", required=True, help="The set to score.")
 @option("--model", "models", metavar="RUN...", multiple=True, help="Runs or checkpoints to score beside stock.")
 @option("--results", metavar="FILE...", multiple=True, help="Other models' COCO results files to score too.")
 @option("--image-ids", type=Choice(IMAGE_IDS), help="What the ids in --results are, where several readings fit.")
 @protocol_option
-@option("--image-size", type=int, help="[default: the models' own, or 1024]")
+@option("--image-size", type=int, help="The longer side of the input.  [default: the models' own, or 1024]")
 @option("--full-size", is_flag=True, help="Also score stock SAM at its own 1024 px, and compare each model with it.")
 @base_option
 @option("--severity", metavar="LIST", help="Score only these levels beside clean; `clean` for none.")
 @option("--prompt", metavar="LIST", help="Score only these of box+point, box, point.")
 @option("--limit", type=int, help="Score only the first N labelled images.")
-@option("--seed", default=0, help="Of the prompts and the bootstrap.")
+@option("--seed", default=0, help="Decides the prompts and the bootstrap's resamples.")
 @option("--ap", is_flag=True, help="Add mask AP, AP50 and AP75.")
 @option("--json", metavar="FILE", help="Write the figures.")
 @option("--instances", metavar="FILE", help="Write every object's scores as Parquet.")
@@ -105,53 +153,64 @@ def train(**settings: Any) -> None:
 @hardware_options
 @workers_option
 def evaluate(**settings: Any) -> None:
-    """Score the stock backbone and each model, by condition and prompt kind."""
+    """Score the stock backbone and each model, by light and kind of prompt."""
     with progress_bars() as progress:
         evaluation = lca.evaluate(progress=progress, **settings)
     score_views.evaluation(evaluation)
-    for path in filter(None, (settings[name] for name in ("json", "instances", "report"))):
-        say(f"Wrote {path}")
+    for name in ("json", "instances", "report"):
+        if settings[name]:
+            say(f"Wrote {settings[name]}")
 
 
-@main.command()
+def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[list[float]]:
+    try:
+        return [[float(number) for number in text.split(",")] for text in texts]
+    except ValueError:
+        raise click.UsageError("--box and --point take numbers separated by commas.") from None
+
+
+@main.command(
+    epilog=examples(
+        "lca predict photo.jpg --model runs/night --box 120,80,400,360 --point 250,200",
+        "lca predict --model runs/night --boxes export/_annotations.coco.json",
+        "lca predict frames --model runs/night --boxes detections.json --min-score 0.3",
+    )
+)
 @click.argument("images", metavar="[IMAGE|FOLDER]", required=False)
-@option("--model", metavar="RUN", help="[default: the stock backbone]")
-@option("--box", "box", metavar="X0,Y0,X1,Y1", multiple=True, help="One object for each; may be repeated.")
-@option("--point", "point", metavar="X,Y[,0]", multiple=True, help="One object for each; `,0` marks background.")
+@option("--model", metavar="RUN", help="A run folder or checkpoint.  [default: the stock backbone]")
+@option("--box", metavar="X0,Y0,X1,Y1", multiple=True, callback=_numbers, help="One object's box; may be repeated.")
+@option("--point", metavar="X,Y[,0]", multiple=True, callback=_numbers, help="A click; `,0` marks background.")
 @option("--boxes", metavar="FILE", help="A COCO file of boxes, or a detector's COCO results.")
 @option("--annotations", metavar="FILE", help="The COCO file that a detector's image and category ids refer to.")
 @option("--image-ids", type=Choice(IMAGE_IDS[:2]), help="What a detector's image ids are, where both would fit.")
-@option("--min-score", default=0.0, help="Leave out a detector's boxes below this score.")
-@option("--exif-masks", type=Choice(["upright", "stored"]), help="How --boxes lie on a rotated photo, if unclear.")
-@option("--category", default="object", help="What to call objects that have no category.")
-@option("--out", metavar="DIR", default="predictions")
-@option("--overlays/--no-overlays", default=True)
+@option("--min-score", default=PredictSettings.min_score, help="Leave out a detector's boxes below this score.")
+@exif_masks_option
+@option("--category", default=PredictSettings.category, help="What to call the objects of --box, --point or no prompt.")
+@option("--out", metavar="DIR", default=PredictSettings.out, help="The folder to write.")
+@option("--overlays/--no-overlays", default=True, help="Also draw the masks over each image.")
 @option("--skip-bad", is_flag=True, help="Leave out images that cannot be read, instead of stopping.")
 @option("--overwrite", is_flag=True, help="Replace earlier predictions at OUT.")
 @reading_options
-@option("--image-size", type=int, help="[default: the model's own, or 1024]")
+@option("--image-size", type=int, help="The longer side of the input.  [default: the model's own, or 1024]")
 @base_option
 @hardware_options
-def predict(box: tuple[str, ...], point: tuple[str, ...], **settings: Any) -> None:
+def predict(**settings: Any) -> None:
     """Segment images from boxes, points, or no prompt at all, into a COCO dataset with overlays."""
-    try:
-        prompts = {
-            name: [[float(number) for number in text.split(",")] for text in texts]
-            for name, texts in (("box", box), ("point", point))
-        }
-    except ValueError:
-        raise click.UsageError("--box and --point take numbers separated by commas.") from None
     with progress_bars() as progress:
-        made = lca.predict(box=prompts["box"], point=prompts["point"], progress=progress, **settings)
+        made = lca.predict(progress=progress, **settings)
     say(f"Wrote {made.annotations}: {made.masks:,} masks on {made.images:,} images.")
     for reason, count in made.dropped.items():
         say(f"  dropped  {count:,} × {reason}")
 
 
-@main.command()
+@main.command(
+    epilog=examples(
+        "lca export runs/night --format onnx --out onnx", "lca export runs/decoder --format sam --out tuned"
+    )
+)
 @click.argument("run")
-@option("--format", type=Choice(["onnx", "sam"]), required=True)
-@option("--out", metavar="DIR", required=True)
+@option("--format", type=Choice(["onnx", "sam"]), required=True, help="Two ONNX graphs, or a segment_anything .pth.")
+@option("--out", metavar="DIR", required=True, help="The folder to write.")
 @option("--overwrite", is_flag=True, help="Replace an earlier export at OUT.")
 @base_option
 def export(**settings: Any) -> None:
@@ -160,19 +219,30 @@ def export(**settings: Any) -> None:
         say(f"Wrote {path}")
 
 
-@main.command(cls=SpreadOptions)
-@option("--shards", metavar="DIR...", multiple=True, required=True, help="Shard sets to train on.")
+@main.command(
+    cls=SpreadOptions,
+    epilog=examples(
+        "lca reproduce --shards shards/coco-train --val-shards shards/coco-val --budget full --protocol paper",
+        "lca reproduce --shards shards/coco-train --val-shards shards/coco-val --tables 2 --steps 1000",
+    ),
+)
+@training_shards_option
 @option("--val-shards", metavar="DIR", required=True, help="The set to score.")
-@option("--out", metavar="DIR", default="runs/reproduce")
-@option("--tables", metavar="LIST", default="2,3,4,5,9,10", help="The paper's tables to run.")
-@option("--budget", type=Choice(["quick", "full"]), default="quick")
-@option("--steps", type=int, help="For each run.  [default: the budget's]")
+@option("--out", metavar="DIR", default=ReproduceSettings.out, help="The folder for the runs, scores and tables.")
+@option("--tables", metavar="LIST", default=",".join(TABLES), help="The paper's tables to run.")
+@option(
+    "--budget",
+    type=Choice(list(BUDGETS)),
+    default=ReproduceSettings.budget,
+    help="quick only tries the pipeline out; full trains for 10 epochs at 1024 px.",
+)
+@option("--steps", type=int, help="The length of each run.  [default: the budget's]")
 @option("--image-size", type=int, help="The size used, and the largest in Table 3.  [default: the budget's]")
 @option("--limit", type=int, help="Images to score.  [default: the budget's]")
 @option("--results", metavar="FILE...", multiple=True, help="Other models' COCO results files, for Table 2.")
 @protocol_option
 @backbone_option
-@option("--seed", default=0)
+@option("--seed", default=ReproduceSettings.seed, help="The seed of every run and of the scoring.")
 @hardware_options
 @workers_option
 def reproduce(**settings: Any) -> None:

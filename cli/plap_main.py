@@ -1,6 +1,6 @@
 """The `plap` command."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 from click import Choice, option
@@ -9,12 +9,19 @@ import lca
 import plap
 import unity_tools
 from plap.errors import needs_extra
+from plap.sources.formats import FORMATS
+from plap.sources.options import Crowds
 
 from . import shard_views
-from .terminal import SETTINGS, Commands, options, progress_bars, reading_options, say
+from .options import examples, exif_masks_option, options, reading_options
+from .terminal import SETTINGS, Commands, progress_bars, say
 
 
-@click.group(cls=Commands, context_settings=SETTINGS)
+@click.group(
+    cls=Commands,
+    context_settings=SETTINGS,
+    epilog=examples("plap generate --dataset demo --out shards/demo", "plap preview shards/demo"),
+)
 @click.version_option(package_name="plap-lca")
 def main() -> None:
     """Make, check and look at shards of clean and relit image pairs."""
@@ -41,15 +48,11 @@ source_options = options(
     option("--images", metavar="DIR", help="The folder of a COCO file's images, where it cannot be found."),
     option(
         "--crowds",
-        type=Choice(["auto", "keep", "instances"]),
+        type=Choice(get_args(Crowds)),
         default="auto",
         help="What iscrowd=1 means. auto: a crowd, except in CVAT's and supervision's exports.",
     ),
-    option(
-        "--exif-masks",
-        type=Choice(["upright", "stored"]),
-        help="How masks lie on a rotated photo, where its size cannot tell.",
-    ),
+    exif_masks_option,
 )
 capture_options = options(
     option("--scene-field", metavar="METRIC[.FIELD]", help="What names a Unity frame's scene, for --val-fraction."),
@@ -57,16 +60,22 @@ capture_options = options(
 )
 
 
-@main.command()
-@option("--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "masks", "folder", "demo", "unity"]))
+@main.command(
+    epilog=examples(
+        "plap generate --dataset voc --severity 3",
+        "plap generate --dataset coco --root my-export --val-fraction 0.2 --out shards/mine",
+        "plap generate --dataset folder --root daytime-photos --severity dusk,night --variants 4",
+    )
+)
+@option("--dataset", required=True, type=Choice([*FORMATS, "unity"]), help="The format of the dataset.")
 @source_options
 @option("--download", is_flag=True, help="Fetch VOC or COCO from its publisher first.")
 @capture_options
-@option("--severity", metavar="LIST", help="From 1,2,3 (mild,moderate,severe), dusk, night.  [default: 1,2,3]")
+@option("--severity", metavar="LIST", help="Levels, from 1,2,3 (mild,moderate,severe), dusk, night.  [default: 1,2,3]")
 @option("--variants", default=1, help="Variants of each image at each severity.")
-@option("--seed", default=0)
+@option("--seed", default=0, help="Decides every variant's lighting.")
 @option("--levels", metavar="FILE", help="A TOML file that replaces the levels, ranges and conflicts.")
-@option("--image-format", type=Choice(["jpeg", "png"]), help="Of the variants.  [default: as their source]")
+@option("--image-format", type=Choice(["jpeg", "png"]), help="The variants' file format.  [default: as their source]")
 @output_options
 def generate(dataset: str, scene_field: str | None, flip: bool, **settings: Any) -> None:
     """Relight a dataset's images and write the pairs as shards."""
@@ -82,7 +91,13 @@ def generate(dataset: str, scene_field: str | None, flip: bool, **settings: Any)
         shard_views.summary(plap.generate(source, progress=progress, **settings))
 
 
-@main.command("ingest-unity")
+@main.command(
+    "ingest-unity",
+    epilog=examples(
+        "plap ingest-unity solo solo_1 solo_2 --val-fraction 0.2 --out shards/unity",
+        "plap ingest-unity day evening night --order reference,mild,severe",
+    ),
+)
 @click.argument("captures", metavar="CAPTURE...", nargs=-1, required=True)
 @option("--order", metavar="LIST", help="The levels of a viewpoint's steps, or of the captures: reference,mild,...")
 @option("--order-over", type=Choice(["captures", "steps"]), help="What --order names, where both would fit.")
@@ -97,10 +112,14 @@ def ingest_unity(captures: tuple[str, ...], **settings: Any) -> None:
         shard_views.summary(unity_tools.ingest_unity(captures, progress=progress, **settings))
 
 
-@main.command("ingest-pairs")
-@option(
-    "--dataset", required=True, type=Choice(["voc", "coco", "cityscapes", "masks", "folder"]), help="The reference set."
+@main.command(
+    "ingest-pairs",
+    epilog=examples(
+        "plap ingest-pairs --dataset coco --root day-export --variant night=photos/night",
+        "plap ingest-pairs --dataset coco --root day-export --csv pairs.csv",
+    ),
 )
+@option("--dataset", required=True, type=Choice(list(FORMATS)), help="The format of the labelled set.")
 @source_options
 @option("--variant", "variants", metavar="LEVEL=DIR", multiple=True, help="The same scenes under other light.")
 @option("--csv", metavar="FILE", help="Pairs, in the columns reference, variant and severity.")
@@ -115,17 +134,19 @@ def ingest_pairs(dataset: str, variants: tuple[str, ...], **settings: Any) -> No
         shard_views.summary(plap.ingest_pairs(dataset, variants=folders, progress=progress, **settings))
 
 
-@main.command("unity-rig")
-@option("--viewpoints", default=16, help="Each gets a reference, mild, moderate and severe config.")
-@option("--seed", default=0)
-@option("--out", metavar="DIR", default="unity-rig", help="Gets lighting.json and the C# randomizer.")
+@main.command("unity-rig", epilog=examples("plap unity-rig --viewpoints 16 --out unity-rig"))
+@option(
+    "--viewpoints", default=16, help="How many viewpoints. Each gets a reference, mild, moderate and severe config."
+)
+@option("--seed", default=0, help="Decides the lights' settings.")
+@option("--out", metavar="DIR", default="unity-rig", help="The folder for lighting.json and the C# randomizer.")
 def unity_rig(**settings: Any) -> None:
     """Write seeded lighting configs, and the Perception randomizer that plays them back."""
     for path in unity_tools.write_rig(**settings):
         say(f"Wrote {path}")
 
 
-@main.command()
+@main.command(epilog=examples("plap inspect shards/mine/train"))
 @click.argument("shards")
 @option("--json", "as_json", is_flag=True, help="Print the manifest as JSON.")
 def inspect(shards: str, as_json: bool) -> None:
@@ -137,7 +158,7 @@ def inspect(shards: str, as_json: bool) -> None:
         shard_views.details(shards, manifest)
 
 
-@main.command()
+@main.command(epilog=examples("plap verify shards/mine/train --redraw"))
 @click.argument("shards")
 @option("--redraw", is_flag=True, help="Also check that each recipe reproduces its stored pixels.")
 @workers_option
@@ -145,18 +166,17 @@ def verify(shards: str, **settings: Any) -> None:
     """Check every byte of a set against its manifest."""
     with progress_bars() as progress:
         checked = plap.verify(shards, progress=progress, **settings)
-    redrawn = f" {checked.redrawn:,} variants redraw exactly." if checked.redrawn else ""
-    without = (
-        f" {checked.without_recipe:,} variants are renders or photographs, with no recipe."
-        if checked.without_recipe
-        else ""
-    )
-    say(f"{shards} is intact: {checked.samples:,} images.{redrawn}{without}")
+    sentences = [f"{shards} is intact: {checked.samples:,} images."]
+    if checked.redrawn:
+        sentences.append(f"{checked.redrawn:,} variants redraw exactly.")
+    if checked.without_recipe:
+        sentences.append(f"{checked.without_recipe:,} variants are renders or photographs, with no recipe.")
+    say(" ".join(sentences))
 
 
-@main.command()
+@main.command(epilog=examples("plap preview shards/mine/train --count 10 --out sheet.jpg"))
 @click.argument("shards")
-@option("--out", metavar="FILE", default="preview.png")
+@option("--out", metavar="FILE", default="preview.png", help="The PNG or JPEG file to write.")
 @option("--count", default=6, help="Images on the sheet, spread over the set.")
 @option("--id", "ids", metavar="ID", multiple=True, help="Show this image instead; may be repeated.")
 def preview(shards: str, **settings: Any) -> None:
@@ -164,7 +184,7 @@ def preview(shards: str, **settings: Any) -> None:
     say(f"Wrote {plap.preview(shards, **settings)}")
 
 
-@main.command()
+@main.command(epilog=examples("plap quality shards/coco-val --no-fid --json quality.json"))
 @click.argument("shards")
 @option("--limit", type=int, help="Measure only the first N images.")
 @option("--fid/--no-fid", default=True, help="FID needs Inception's weights (91 MB) and is slow on a CPU.")

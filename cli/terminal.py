@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -27,7 +28,7 @@ class Commands(click.Group):
         try:
             return self.run(ctx)
         except BrokenPipeError:
-            raise  # click exits quietly
+            raise  # Click exits quietly on this.
         except (PlapError, OSError) as error:
             raise click.ClickException(plain(str(error))) from error
         except MemoryError as error:
@@ -60,16 +61,21 @@ def say(text: str = "") -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1) -> None:
     """Columns of text, then right-aligned columns of figures. Nothing is cut to fit the terminal."""
-    from rich.cells import cell_len
-
     cells = [[plain(str(cell)).replace("\n", "\\n") for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     for row in cells:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        padded = [c + gap if i < text_columns else gap + c for i, (c, gap) in enumerate(zip(row, gaps, strict=True))]
+        padded = []
+        for column, cell in enumerate(row):
+            gap = " " * (widths[column] - _width(cell))
+            padded.append(cell + gap if column < text_columns else gap + cell)
         say("  ".join(padded).rstrip())
     say()
+
+
+def _width(text: str) -> int:
+    """In a terminal, an East Asian character takes two columns and a combining accent takes none."""
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
 
 
 @contextmanager
@@ -80,7 +86,7 @@ def progress_bars() -> Iterator[Progress]:
 
     def show(stage: str, done: int, total: int) -> None:
         if stage not in bars:
-            interval = 0.1 if sys.stderr.isatty() else 30  # a log file gets an occasional line
+            interval = 0.1 if sys.stderr.isatty() else 30  # A log file gets only an occasional line.
             bars[stage] = tqdm(
                 desc=stage,
                 total=total,
@@ -99,36 +105,3 @@ def progress_bars() -> Iterator[Progress]:
     finally:
         for bar in bars.values():
             bar.close()
-
-
-def options(*decorators: Any) -> Any:
-    """Several options as one decorator, for commands that share them."""
-
-    def apply(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
-
-
-reading_options = options(
-    click.option("--white-level", type=int, help="What is white in 16-bit files, such as 4095 for a 12-bit camera."),
-    click.option("--keep-metadata", is_flag=True, help="Leave EXIF data, GPS positions included, in the pictures."),
-)
-
-
-class SpreadOptions(click.Command):
-    """Lets a repeatable option take several values in a row, as in `--shards a b` or `--shards sets/*`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        repeatable = {name for option in self.params if option.multiple for name in option.opts}
-        spread: list[str] = []
-        current = None
-        for word in args:
-            if word.startswith("-"):
-                current = word if word in repeatable else None
-            elif current and spread[-1] != current:
-                spread.append(current)
-            spread.append(word)
-        return super().parse_args(ctx, spread)

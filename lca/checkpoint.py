@@ -18,8 +18,9 @@ from torch import Tensor
 from lca.data.fingerprints import Fingerprints
 from lca.hardware import Hardware
 from lca.modeling.backbones.base import Backbone, Base
-from lca.modeling.backbones.catalogue import load_backbone
-from lca.modeling.segmenter import Additions, Segmenter
+from lca.modeling.backbones.loading import load_backbone
+from lca.modeling.segmenter import Segmenter
+from lca.protocols import PROTOCOLS
 from plap.errors import PlapError, require
 from plap.files import user_path
 from plap.text_files import read_json
@@ -38,7 +39,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
     base: Base
-    additions: Additions
+    additions: dict[str, Any]
     method: str
     protocol: str
     image_size: int
@@ -78,7 +79,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 def reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (SafetensorError, OSError, ValueError, LookupError, RuntimeError) as error:
+    except (SafetensorError, OSError, ValueError, LookupError, RuntimeError, TypeError) as error:
         raise PlapError(f"{path} is damaged or is not a checkpoint: {str(error)[:400]}. Copy it again.") from error
 
 
@@ -148,6 +149,7 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
     require("optimizer" not in fields, f"{path} is only for resuming. Use {BEST} or {LAST} beside it.")
     with reporting_damage(path):
         description = msgspec.convert(fields, Description)
+    require(description.protocol in PROTOCOLS, f"{path} is damaged: it names no known protocol.")
     if _is_unfinished(path, description):
         log.warning("%s is from step %d of %d: the run is unfinished.", path, description.step, description.steps)
     return Checkpoint(path, description, weights)

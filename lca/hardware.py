@@ -23,6 +23,7 @@ T = TypeVar("T")
 class Hardware:
     device: torch.device
     dtype: torch.dtype
+    workers: int | None = None
     rank: int = 0
     world_size: int = 1
 
@@ -43,10 +44,11 @@ class Hardware:
     def autocast(self) -> Any:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def loader_workers(self, asked: int | None) -> int:
-        """On a CPU the model needs every core; beside a card, the loader does."""
-        if asked is not None:
-            return asked
+    @property
+    def loader_workers(self) -> int:
+        """On a CPU the model needs every core. Beside a GPU, the loader does."""
+        if self.workers is not None:
+            return self.workers
         cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return max(1, min(12, cores - 1)) if self.is_cuda else 0
 
@@ -59,7 +61,8 @@ class Hardware:
 
     def total(self, part: torch.Tensor) -> torch.Tensor:
         if self.world_size > 1:
-            dist.all_reduce(part := part.clone())
+            part = part.clone()
+            dist.all_reduce(part)
         return part
 
 
@@ -73,10 +76,12 @@ def explaining_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise PlapError(f"The card ran out of memory. {advice}") from error
+        raise PlapError(f"The GPU ran out of memory. {advice}") from error
 
 
-def choose_hardware(device: str | None = None, precision: str = "auto", *, distributed: bool = False) -> Hardware:
+def choose_hardware(
+    device: str | None = None, precision: str = "auto", workers: int | None = None, *, distributed: bool = False
+) -> Hardware:
     """CUDA, else MPS, else the CPU. With `distributed`, join torchrun's other processes if there are any."""
     require_choice("--precision", precision, PRECISIONS)
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
@@ -88,14 +93,16 @@ def choose_hardware(device: str | None = None, precision: str = "auto", *, distr
     if place.type == "cuda":
         place = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if place.index is None else place.index)
         require(place.index < torch.cuda.device_count(), f"This machine has no {place}.")
-        torch.cuda.set_device(place)
     dtype = _fastest_dtype(place) if precision == "auto" else getattr(torch, precision)
     if not distributed or int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        return Hardware(place, dtype)
+        return Hardware(place, dtype, workers)
+    if place.type == "cuda":
+        torch.cuda.set_device(place)  # NCCL sends objects through the current device.
     if not dist.is_initialized():
         dist.init_process_group("nccl" if place.type == "cuda" else "gloo")
-        atexit.register(dist.destroy_process_group)  # its threads can otherwise deadlock the interpreter's exit
-    return Hardware(place, dtype, dist.get_rank(), dist.get_world_size())
+        # The group's threads can otherwise deadlock the interpreter's exit.
+        atexit.register(dist.destroy_process_group)
+    return Hardware(place, dtype, workers, dist.get_rank(), dist.get_world_size())
 
 
 def host_memory() -> int:
@@ -109,6 +116,7 @@ def host_memory() -> int:
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
+        return torch.bfloat16 if has_bfloat16 else torch.float16
     abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else torch.float32

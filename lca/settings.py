@@ -6,34 +6,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple, get_args
 
+from lca.protocols import PROTOCOLS, Protocol
 from plap.errors import PlapError, refuse_unused, require, require_choice
-from plap.options import Words, changed_fields
+from plap.options import Words, changed_fields, split_words
+from plap.sources.options import ExifMasks
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Method:
-    """The defaults are the paper's recipe."""
+    """A choice of what to train and how. The defaults are the paper's."""
 
+    additions: tuple[str, ...]
+    """Names from `lca.modeling.additions.catalogue`."""
     blocks: int | None = 2
-    """How many of the last blocks get an adapter; None for all."""
+    """How many of the last blocks get an adapter, or None for all."""
     adapter_lr: float = 1e-4
-    tunes_decoder: bool = True
-    front: bool = False
     opens_gates: bool = False
-    """The paper's methods keep PyTorch's random start, since the paper names no other."""
+    """Whether the gates start at one half. The paper names no start, so its methods keep PyTorch's random one."""
     distils: bool = False
-    """Which needs no masks."""
+    """Whether the features are also matched to the stock model's on the clean picture. That loss needs no masks."""
 
 
 METHODS = {
-    "lca+decoder": Method(),
-    "lca": Method(tunes_decoder=False),
-    "decoder": Method(blocks=0),
-    "night": Method(blocks=None, adapter_lr=3e-4, front=True, opens_gates=True, distils=True),
+    "lca+decoder": Method(("adapters", "decoder")),
+    "lca": Method(("adapters",)),
+    "decoder": Method(("decoder",)),
+    "night": Method(("adapters", "front", "decoder"), blocks=None, adapter_lr=3e-4, opens_gates=True, distils=True),
 }
-PROTOCOLS = ("standard", "paper")
 ADAPTERS = ("v1", "v2", "v3")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
@@ -66,7 +67,7 @@ class TrainSettings:
     instances: int = 4
     """The most objects of one image in a step. It bounds memory, however crowded the image."""
     curriculum: float = 0.3
-    """The share of the run over which harder levels join the mildest. Ours."""
+    """The share of the run over which harder levels join the mildest. The paper gives no figure."""
     seed: int = 0
 
     # The paper's numbers.
@@ -80,7 +81,7 @@ class TrainSettings:
     consistency_weight: float = 0.1
     """λc."""
     distillation_weight: float = 2.5
-    """For `night`: on the features' squared error relative to their variance. Ours."""
+    """For `night`: on the features' squared error relative to their variance. It is not in the paper."""
 
     def __post_init__(self) -> None:
         require_choice("--method", self.method, METHODS)
@@ -96,22 +97,18 @@ class TrainSettings:
                 require(0 <= value <= 1, f"{option} must lie between 0 and 1.")
             elif value is not None and name.endswith(("_lr", "_weight")):
                 require(0 <= value < math.inf, f"{option} must be a number, 0 or more.")
-        refuse_unused(f"--method {self.method}", **changed_fields(self, self.unused_fields))
 
     @property
-    def unused_fields(self) -> list[str]:
-        """Those that the method ignores."""
-        unused = ["blocks", "adapter", "adapter_lr", "gate_lr"] if self.recipe.blocks == 0 else []
-        unused += [] if self.recipe.tunes_decoder else ["decoder_lr"]
-        return unused + ([] if self.recipe.distils else ["distillation_weight"])
+    def protocol_spec(self) -> Protocol:
+        return PROTOCOLS[self.protocol]
 
     @property
-    def recipe(self) -> Method:
+    def method_spec(self) -> Method:
         return METHODS[self.method]
 
     @property
     def peak_adapter_lr(self) -> float:
-        return self.recipe.adapter_lr if self.adapter_lr is None else self.adapter_lr
+        return self.method_spec.adapter_lr if self.adapter_lr is None else self.adapter_lr
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,6 +167,55 @@ class EvalSettings:
         if self.image_size is not None:
             check_image_size(self.image_size)
 
+    @property
+    def protocol_spec(self) -> Protocol:
+        return PROTOCOLS[self.protocol]
+
+
+class Budget(NamedTuple):
+    steps: int | None
+    """Of each run, or None for the default number of epochs."""
+    image_size: int
+    images: int | None
+    """How many are scored, or None for all."""
+
+    @property
+    def length(self) -> str:
+        return f"{self.steps} steps" if self.steps else f"{DEFAULT_EPOCHS} epochs"
+
+
+BUDGETS = {"quick": Budget(30, 256, 32), "full": Budget(None, FULL_SIZE, None)}
+TABLES = ("2", "3", "4", "5", "9", "10")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReproduceSettings:
+    out: str | Path = "runs/reproduce"
+    tables: Words = TABLES
+    budget: str = "quick"
+    steps: int | None = None
+    image_size: int | None = None
+    limit: int | None = None
+    """These three override the budget's."""
+    protocol: str = "standard"
+    backbone: str | Path = DEFAULT_BACKBONE
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("--budget", self.budget, BUDGETS)
+        require_choice("--protocol", self.protocol, PROTOCOLS)
+        for number in self.table_numbers:
+            require_choice("--tables", number, TABLES)
+
+    @cached_property
+    def table_numbers(self) -> list[str]:
+        return split_words(self.tables)
+
+    @property
+    def chosen_budget(self) -> Budget:
+        usual = BUDGETS[self.budget]
+        return Budget(self.steps or usual.steps, self.image_size or usual.image_size, self.limit or usual.images)
+
 
 @dataclass(frozen=True, kw_only=True)
 class PredictSettings:
@@ -182,7 +228,7 @@ class PredictSettings:
     annotations: str | Path | None = None
     image_ids: str | None = None
     min_score: float = 0.0
-    exif_masks: Literal["upright", "stored"] | None = None
+    exif_masks: ExifMasks | None = None
     category: str = "object"
     out: str | Path = "predictions"
     overlays: bool = True
@@ -195,7 +241,7 @@ class PredictSettings:
             "`boxes` names a file. Pass coordinates as `box`.",
         )
         require_choice("--image-ids", self.image_ids or "source", IMAGE_IDS[:2])
-        require_choice("--exif-masks", self.exif_masks or "upright", ("upright", "stored"))
+        require_choice("--exif-masks", self.exif_masks or "upright", get_args(ExifMasks))
         if self.boxes:
             require(not (self.boxes_given or self.points_given), "Give --boxes FILE, or --box and --point, not both.")
             refuse_unused("--boxes, which has its own categories", **changed_fields(self, ["category"]))

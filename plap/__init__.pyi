@@ -8,8 +8,8 @@ from .jobs.verify import verify as verify
 from .lighting.levels import load_levels as load_levels
 from .lighting.recipes import sample_recipe as sample_recipe
 from .lighting.render import render as render
+from .pictures.codecs import Picture as Picture
 from .records import Instance as Instance
-from .records import Picture as Picture
 from .records import Sample as Sample
 from .records import Variant as Variant
 from .shards.reader import ShardSet as ShardSet

@@ -20,6 +20,10 @@ from plap.errors import PlapError, bullets, require
 WORK = ".unfinished"
 """The subfolder that holds a writer's lock and drafts."""
 
+MANIFEST = "manifest.json"
+PREDICTIONS_MARK = ".lca-predictions"
+"""These two mark a folder as a shard set or as predictions, which a search for images passes over."""
+
 LITTER = frozenset({".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"})
 """What operating systems leave in folders. It is nobody's work."""
 

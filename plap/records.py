@@ -7,33 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plap.errors import BadInput
-from plap.pictures import codecs
-from plap.pictures.codecs import ImageFormat, Pixels
+from plap.pictures.codecs import Picture
 from plap.pictures.limits import check_instance_count
 from plap.pictures.masks import Rle
 
 CLEAN = "clean"
 """The condition of a sample's own image; every other condition is a severity's name."""
-
-
-@dataclass(frozen=True)
-class Picture:
-    """An encoded image, upright and with no orientation tag."""
-
-    data: bytes = field(repr=False)
-
-    @property
-    def format(self) -> ImageFormat:
-        return codecs.format_of(self.data)
-
-    @property
-    def source_format(self) -> ImageFormat:
-        """`jpeg` if the picture came from a lossy file, else `png`."""
-        return self.format
-
-    def pixels(self) -> Pixels:
-        """H x W x 3 uint8, RGB."""
-        return codecs.decode(self.data)
 
 
 @dataclass(frozen=True, slots=True)

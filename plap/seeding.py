@@ -29,7 +29,7 @@ class Draws:
         return low * math.pow(high / low, self.uniform())
 
     def below(self, count: int) -> int:
-        return self.bits() * count >> 53
+        return (self.bits() * count) >> 53
 
     def choice(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]

@@ -39,10 +39,10 @@ def save_base(case):
 
 
 def save_checkpoint(case, base):
-    from lca.modeling.segmenter import Additions, Segmenter
+    from lca.modeling.segmenter import Segmenter
 
     backbone = lca.load(backbone=base, image_size=160, precision="float32").model.image_encoder.backbone
-    tensors = seeded(Segmenter(backbone, Additions(**CASES[case])).state_dict())
+    tensors = seeded(Segmenter(backbone, CASES[case]).state_dict())
     description = {
         "format": "plap-lca-checkpoint",
         "version": 1,

@@ -4,15 +4,16 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 from plap.errors import BadInput, PlapError, bullets, require, require_choice
+from plap.options import one_or_several
 from plap.records import CLEAN
 from plap.shards.reader import ShardSet
 from plap.sources.base import Dropped, Source
 from plap.sources.checking import unusable
-from plap.sources.pairs.counterparts import Counterpart, write_pairs
-from plap.writing.output import Output, OutputOptions
+from plap.sources.pairs.counterparts import Counterpart, PairOptions, with_counterparts
+from plap.writing.output import Output
 from unity_tools.formats.captures import read_captures
 from unity_tools.formats.frames import Frame
 from unity_tools.pairing.items import FrameItem, PictureReader, categories_of
@@ -34,25 +35,25 @@ def ingest_unity(
     scene_field: str | None = None,
     flip: bool = False,
     split: str | None = None,
-    **output: Unpack[OutputOptions],
+    **options: Any,
 ) -> dict[str, ShardSet]:
     """Pair each viewpoint's reference frame with its other lightings. Returns the shard sets by split.
 
-    The arguments are the options of `plap ingest-unity`.
+    The arguments are the options of `plap ingest-unity`, and `options` the fields of `Output`.
     """
-    writing = Output(**output)
+    output = Output(**options)
     require(not (order and level_field), "Give --order or --level-field, not both.")
     require_choice("--order-over", order_over or "steps", ("captures", "steps"))
     require(order or not order_over, "--order-over would have no effect without --order.")
     ordered = parse_order(order) if order else []
-    read = read_captures([captures] if isinstance(captures, str | Path) else captures)
-    dropped = _tolerate([problem for capture in read for problem in capture.problems], writing.skip_bad)
+    read = read_captures(one_or_several(captures))
+    dropped = _tolerate([problem for capture in read for problem in capture.problems], output.skip_bad)
     stated = read_statements(
         read, sidecar=lighting, level_field=level_field, viewpoint_field=viewpoint_field, scene_field=scene_field
     )
-    with writing.start_workers() as workers:
-        pairing = find_viewpoints(stated, workers, writing.progress)
-        dropped += _tolerate(pairing.problems, writing.skip_bad)
+    with output.start_workers() as workers:
+        pairing = find_viewpoints(stated, workers, output.progress)
+        dropped += _tolerate(pairing.problems, output.skip_bad)
         dropped["frame without masks"] += len(pairing.maskless)
         if all(len(viewpoint.frames) < 2 for viewpoint in pairing.viewpoints):
             raise _no_pairs(pairing)
@@ -64,20 +65,18 @@ def ingest_unity(
 
         pairs = _choose_pairs(pairing.viewpoints, levels, dropped)
         reader = PictureReader(flip)
-        items = [
-            FrameItem.of(reference, reference.masks or viewpoint.masks, stated[reference], reader)
-            for viewpoint, reference, _ in pairs
-        ]
-        counterparts = {
-            reference.id: [Counterpart(levels[f], f.picture, stated[f].lighting) for f in variants if f.picture]
-            for _, reference, variants in pairs
-        }
+        items, counterparts = [], {}
+        for viewpoint, reference, variants in pairs:
+            items.append(FrameItem.of(reference, reference.masks or viewpoint.masks, stated[reference], reader))
+            counterparts[reference.id] = [
+                Counterpart(levels[frame], frame.picture, stated[frame].lighting) for frame in variants if frame.picture
+            ]
         source = Source(
             dataset="unity", split=split or "train", items=items, categories=categories_of(items), dropped=dropped
         )
         named_levels = [level for level in ordered if level not in (CLEAN, SKIP)]
-        settings = {"producer": "ingest-unity", "flip": flip}
-        return write_pairs(source, counterparts, writing, workers, settings=settings, levels=named_levels, read=reader)
+        source = with_counterparts(source, counterparts, named_levels, PairOptions(read=reader))
+        return output.write(source, {"producer": "ingest-unity", "flip": flip, "severity": source.severities}, workers)
 
 
 def open_capture(

@@ -19,7 +19,7 @@ EXPOSURE_EV100 = 9.0
 SUN_LUX = 2000
 LAMPS = ("Fill", "Ceiling", "Key")
 
-_SUN = {  # elevation in degrees, colour temperature in kelvin
+_SUN = {  # Each level has a range of elevation in degrees and one of colour temperature in kelvin.
     "reference": ((45, 60), (5500, 6500)),
     "mild": ((15, 35), (4000, 5000)),
     "moderate": ((0, 8), (2700, 3500)),

@@ -82,12 +82,12 @@ class _Fingerprinter:
 
 
 def take_fingerprints(
-    shards: ShardSet, positions: Sequence[int], hardware: Hardware, workers: int | None, progress: Progress
+    shards: ShardSet, positions: Sequence[int], hardware: Hardware, progress: Progress
 ) -> list[Fingerprint]:
     """Under torchrun each process takes a share and all get the whole."""
     share = positions[hardware.rank :: hardware.world_size]
     found = []
-    for fingerprint in prefetch(_Fingerprinter(shards), share, hardware, workers):
+    for fingerprint in prefetch(_Fingerprinter(shards), share, hardware):
         found.append(fingerprint)
         if len(share) >= _WORTH_A_PROGRESS_BAR:
             progress("Fingerprinting", len(found), len(share))

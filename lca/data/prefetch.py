@@ -19,7 +19,7 @@ class _Calls(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         try:
             return self.prepare(index)
-        except PlapError as error:  # torch would bury the message in a traceback
+        except PlapError as error:  # Torch would bury the message in a traceback.
             return error
 
 
@@ -27,18 +27,16 @@ def _unchanged(item: T) -> T:
     return item
 
 
-def prefetch(
-    prepare: Callable[[int], T], indices: Sequence[int], hardware: Hardware, workers: int | None
-) -> Iterator[T]:
+def prefetch(prepare: Callable[[int], T], indices: Sequence[int], hardware: Hardware) -> Iterator[T]:
     """`prepare(index)` for each index, in order."""
     loader = DataLoader(
         _Calls(prepare),
         batch_size=None,
         sampler=indices,
         collate_fn=_unchanged,
-        num_workers=min(hardware.loader_workers(workers), len(indices)),
+        num_workers=min(hardware.loader_workers, len(indices)),
         pin_memory=hardware.is_cuda,
-        generator=torch.Generator(),  # leaves the caller's random state alone
+        generator=torch.Generator(),  # A generator of its own leaves the caller's random state alone.
     )
     for item in loader:
         if isinstance(item, PlapError):

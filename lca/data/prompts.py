@@ -1,66 +1,58 @@
-"""Prompts drawn from a labelled mask, and which of SAM's four outputs answers them."""
+"""Prompts drawn from a target's mask."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from lca.modeling.placement import Framing
+from lca.modeling.placement import Placement
 from lca.modeling.segmenter import Prompts
+from lca.protocols import Protocol
 from plap.pictures.masks import Rle
 from plap.seeding import Draws
 
-KINDS = {"standard": ("box+point", "box", "point"), "paper": ("box+point",)}
+_OFF_THE_CANVAS = [-1.0, -1.0]
 
 
 @dataclass(frozen=True)
-class Cues:
+class ObjectPrompt:
     """All that any kind of prompt may say of one object, in canvas pixels."""
 
     box: list[float]
-    on_object: list[float]
-    off_object: list[float]
+    positive_point: list[float]
+    negative_point: list[float]
 
 
-def draw_cues(rle: Rle, framing: Framing, draws: Draws, looseness: float = 0.0) -> Cues:
-    """The tight box, each edge moved by up to `looseness` of its side, and a random pixel on and off the mask."""
-    runs = rle.runs()
-    starts = runs.cumsum() - runs
-    scale = framing.scale((rle.height, rle.width))
-
-    def random_pixel(parity: int) -> list[float]:
-        passed = runs[parity::2].cumsum()
-        if not passed[-1]:  # the mask fills the picture
-            return [-1.0, -1.0]
-        rank = draws.below(int(passed[-1]))
-        run = 2 * int(np.searchsorted(passed, rank, side="right")) + parity
-        place = starts[run] + runs[run] - (passed[run // 2] - rank)
-        return (np.array(divmod(place, rle.height)) * scale).tolist()
-
-    on_object, off_object = random_pixel(1), random_pixel(0)
+def draw_prompt(rle: Rle, placement: Placement, draws: Draws, jitter: float = 0.0) -> ObjectPrompt:
+    """A random pixel on the mask and one off it, and the box, whose edges move by up to `jitter` of its side."""
+    pixels = [_random_pixel(rle, draws, on_mask) for on_mask in (True, False)]
+    # A mask that fills the picture leaves no pixel for the negative point.
+    positive, negative = (placement.to_canvas(pixel).tolist() if pixel else _OFF_THE_CANVAS for pixel in pixels)
     x, y, width, height = rle.box
-    slips = [looseness * side * draws.uniform(-1, 1) for side in (width, height, width, height)]
-    box = (np.array([x, y, x + width, y + height]) + slips) * np.tile(scale, 2)
-    return Cues(box.tolist(), on_object, off_object)
+    shifts = [jitter * side * draws.uniform(-1, 1) for side in (width, height, width, height)]
+    corners = np.add([x, y, x + width, y + height], shifts).reshape(2, 2)
+    return ObjectPrompt(placement.to_canvas(corners).ravel().tolist(), positive, negative)
 
 
-def make_prompts(cues: list[Cues], kind: str, protocol: str) -> Prompts:
-    boxes = torch.tensor([cue.box for cue in cues]).view(-1, 4) if "box" in kind else None
+def _random_pixel(rle: Rle, draws: Draws, on_mask: bool) -> tuple[int, int] | None:
+    """x and y, found from the run lengths without drawing the mask."""
+    runs = rle.runs()
+    # The runs alternate between background and mask, and start with background.
+    wanted = slice(int(on_mask), None, 2)
+    run_ends, pixels_so_far = runs.cumsum()[wanted], runs[wanted].cumsum()
+    if not pixels_so_far[-1]:
+        return None
+    rank = draws.below(int(pixels_so_far[-1]))
+    run = np.searchsorted(pixels_so_far, rank, side="right")
+    column_major_index = int(run_ends[run] - (pixels_so_far[run] - rank))
+    return divmod(column_major_index, rle.height)
+
+
+def make_prompts(objects: list[ObjectPrompt], kind: str, protocol: Protocol) -> Prompts:
+    boxes = torch.tensor([prompt.box for prompt in objects]).view(-1, 4) if "box" in kind else None
     if "point" not in kind:
         return Prompts(boxes=boxes)
-    used = 2 if protocol == "paper" else 1
-    points = torch.tensor([[cue.on_object, cue.off_object] for cue in cues]).view(-1, 2, 2)[:, :used]
-    return Prompts(points, torch.tensor([1, 0])[:used].repeat(len(cues), 1), boxes)
-
-
-def is_ambiguous(kind: str, protocol: str) -> bool:
-    """Whether the answer is the best of three outputs, rather than the single-mask output."""
-    return protocol == "paper" or "box" not in kind
-
-
-def choose_output(logits: Tensor, ious: Tensor, ambiguous: bool) -> tuple[Tensor, Tensor]:
-    """N x 1 x h x w logits and N predicted IoUs, out of all four."""
-    rows = torch.arange(len(ious), device=ious.device)
-    chosen = ious[:, 1:].argmax(1) + 1 if ambiguous else torch.zeros_like(rows)
-    return logits[rows, chosen][:, None], ious[rows, chosen]
+    points = torch.tensor([[prompt.positive_point, prompt.negative_point] for prompt in objects]).view(-1, 2, 2)
+    labels = torch.tensor([1, 0]).repeat(len(objects), 1)
+    used = slice(2 if protocol.negative_point else 1)
+    return Prompts(points[:, used], labels[:, used].contiguous(), boxes)

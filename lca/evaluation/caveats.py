@@ -3,14 +3,33 @@
 from collections.abc import Iterator, Sequence
 
 from lca.checkpoint import BEST, Checkpoint
-from lca.data.fingerprints import Fingerprint
+from lca.data.fingerprints import Fingerprint, take_fingerprints
+from lca.evaluation.plan import Plan
 from lca.evaluation.summary import LEAST_IMAGES
+from lca.hardware import Hardware
 from lca.settings import FULL_SIZE, MODEL_LABELLED, EvalSettings
+from plap.progress import Progress
 from plap.shards.reader import ShardSet
 from plap.shards.rows import photographs_digest
 
 
-def about_the_set(shards: ShardSet, images: int) -> Iterator[str]:
+def list_caveats(
+    plan: Plan, settings: EvalSettings, image_size: int, hardware: Hardware, progress: Progress
+) -> list[str]:
+    caveats: list[str] = []
+    scored = take_fingerprints(plan.shards, plan.positions, hardware, progress) if plan.checkpoints else []
+    for name, checkpoint in plan.checkpoints.items():
+        caveats += _about_a_run(name, checkpoint, plan.shards, scored, settings.protocol, image_size)
+    caveats += _about_the_set(plan.shards, len(plan.positions))
+    if plan.checkpoints or plan.results_files:
+        caveats += _about_the_size(image_size, settings)
+    for name, file in plan.results_files.items():
+        if file.unmatched:
+            caveats.append(f"{file.unmatched:,} detections of {name} are on images that are not in these shards.")
+    return caveats
+
+
+def _about_the_set(shards: ShardSet, images: int) -> Iterator[str]:
     if MODEL_LABELLED in str(shards.manifest.credit.get("info")):
         yield (
             "These labels are model-labelled: SAM made them. The scores measure agreement with that model, which "
@@ -20,7 +39,7 @@ def about_the_set(shards: ShardSet, images: int) -> Iterator[str]:
         yield f"Under {LEAST_IMAGES} images are too few to tell a gain from chance, so there are no intervals."
 
 
-def about_the_size(image_size: int, settings: EvalSettings) -> Iterator[str]:
+def _about_the_size(image_size: int, settings: EvalSettings) -> Iterator[str]:
     if image_size < FULL_SIZE and not settings.full_size:
         yield (
             f"`stock` is SAM held to {image_size} px. It is made for {FULL_SIZE} px, so a gain over this row is not a "
@@ -28,7 +47,7 @@ def about_the_size(image_size: int, settings: EvalSettings) -> Iterator[str]:
         )
 
 
-def about_a_run(
+def _about_a_run(
     name: str, checkpoint: Checkpoint, shards: ShardSet, scored: Sequence[Fingerprint], protocol: str, image_size: int
 ) -> Iterator[str]:
     run = checkpoint.description

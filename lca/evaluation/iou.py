@@ -7,61 +7,77 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lca.data.targets import Targets
 from lca.hardware import Hardware, moved
-from lca.modeling.placement import Framing, Size
+from lca.modeling.placement import Placement
+from lca.protocols import Protocol
 from plap.pictures.masks import Rle
-from plap.records import Sample
 
-PAPER_SIZE = (256, 256)
+_MOST_PIXELS_KEPT = 2**29
 
 
-class Judge:
-    """Compares predictions with one sample's objects, as the protocol says."""
+class IouScorer:
+    """Compares predicted masks with one sample's targets, within the window that the model saw."""
 
-    def __init__(self, sample: Sample, framing: Framing, protocol: str, hardware: Hardware) -> None:
-        self.framing, self.device = framing, hardware.device
-        self.objects = sample.objects
-        self.picture_size: Size = (sample.height, sample.width)
-        self.size = PAPER_SIZE if protocol == "paper" else self.picture_size
-        self.kept = ~self.placed([sample.ignore]) if sample.ignore else None
-        # A card wants large batches; a processor wants them to stay in its caches.
+    def __init__(self, targets: Targets, placement: Placement, protocol: Protocol, hardware: Hardware) -> None:
+        self.placement, self.device = placement, hardware.device
+        self.objects, self.ignore = targets.objects, targets.ignore
+        self.size = protocol.iou_size or placement.source.size
+        self.is_whole_picture = self.size == targets.size == placement.source.size
+        self.picture_size = targets.size
+        # A GPU wants large batches, and a CPU wants them to stay in its caches.
         most_pixels = 2**27 if hardware.is_cuda else 2**22
-        self.chunk = max(1, most_pixels // max(self.size[0] * self.size[1], self.framing.canvas**2))
-
-    @cached_property
-    def _truths(self) -> Tensor | None:
-        fits = len(self.objects) * self.size[0] * self.size[1] <= 2**29
-        return self.placed([instance.rle for instance in self.objects]) if fits else None
+        self.chunk = max(1, most_pixels // max(self.size[0] * self.size[1], placement.canvas**2))
 
     def chunks(self) -> list[slice]:
+        """The objects, in batches that fit."""
         return [slice(start, start + self.chunk) for start in range(0, len(self.objects), self.chunk)]
 
     def masks(self, logits: Tensor) -> Tensor:
-        return self.framing.restore(logits, self.size)[:, 0] > 0
+        """N x h x w bool, at the size at which they are compared."""
+        return self.placement.restore(logits, self.size)[:, 0] > 0
 
-    def ious(self, found: Tensor, rows: slice) -> Tensor:
-        truth = self._truths[rows] if self._truths is not None else self.placed([o.rle for o in self.objects[rows]])
-        both, either = found & truth, found | truth
-        if self.kept is not None:
-            both, either = both & self.kept, either & self.kept
-        return _count(both) / _count(either).clamp(min=1)
+    def ious(self, masks: Tensor, rows: slice) -> Tensor:
+        """Of the masks for the objects in `rows`."""
+        if self._all_truths is None:
+            truths = self._draw([instance.rle for instance in self.objects[rows]])
+        else:
+            truths = self._all_truths[rows]
+        intersection, union = masks & truths, masks | truths
+        if self._valid_pixels is not None:
+            intersection, union = intersection & self._valid_pixels, union & self._valid_pixels
+        return _count(intersection) / _count(union).clamp(min=1)
 
     def ious_of(self, masks: list[Rle]) -> list[float]:
         """Of one finished mask for each object."""
-        if self.size == self.picture_size and self.kept is None:  # Run lengths are compared without being drawn.
+        if self.is_whole_picture and not self.ignore:  # Run lengths are compared without being drawn.
             return [mask.iou(truth.rle) for mask, truth in zip(masks, self.objects, strict=True)]
-        return torch.cat([self.ious(self.placed(masks[rows]), rows) for rows in self.chunks()]).tolist()
+        return torch.cat([self.ious(self._draw(masks[rows]), rows) for rows in self.chunks()]).tolist()
 
-    def encoded(self, logits: Tensor, found: Tensor) -> list[str]:
-        if self.size != self.picture_size:
-            found = self.framing.restore(logits, self.picture_size)[:, 0] > 0
-        return [Rle.from_mask(columns.T).counts for columns in found.mT.contiguous().cpu().numpy()]
+    def run_lengths(self, logits: Tensor, masks: Tensor) -> list[str]:
+        """The masks over the whole picture at its own size, as RLE counts."""
+        if not self.is_whole_picture:
+            rows, columns = self.placement.source.slices
+            masks = masks.new_zeros(len(masks), *self.picture_size)
+            masks[:, rows, columns] = self.placement.restore(logits)[:, 0] > 0
+        return [Rle.from_mask(transposed.T).counts for transposed in masks.mT.contiguous().cpu().numpy()]
 
-    def placed(self, masks: list[Rle]) -> Tensor:
-        columns = moved(torch.from_numpy(np.stack([rle.decode().T for rle in masks])), self.device)
-        if self.size != self.picture_size:
-            columns = F.interpolate(columns[None].byte(), self.size, mode="nearest-exact")[0].bool()
-        return columns.mT.contiguous()
+    @cached_property
+    def _all_truths(self) -> Tensor | None:
+        fits = len(self.objects) * self.size[0] * self.size[1] <= _MOST_PIXELS_KEPT
+        return self._draw([instance.rle for instance in self.objects]) if fits else None
+
+    @cached_property
+    def _valid_pixels(self) -> Tensor | None:
+        return ~self._draw([self.ignore]) if self.ignore else None
+
+    def _draw(self, masks: list[Rle]) -> Tensor:
+        # Decoded masks are column-major, so they travel transposed and are turned on the device.
+        windows = np.stack([rle.decode()[self.placement.source.slices].T for rle in masks])
+        transposed = moved(torch.from_numpy(windows), self.device)
+        if self.size != self.placement.source.size:
+            transposed = F.interpolate(transposed[None].byte(), self.size[::-1], mode="nearest-exact")[0].bool()
+        return transposed.mT.contiguous()
 
 
 def _count(masks: Tensor) -> Tensor:

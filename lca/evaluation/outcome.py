@@ -2,18 +2,13 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lca.evaluation.average_precision import AveragePrecision
-from lca.evaluation.scoring import SCHEMA
 from lca.evaluation.summary import Result
-from plap.files import OutputFile
 from plap.records import CLEAN
-from plap.text_files import read_json
 
 DARK_LUMA = 60
 
@@ -47,28 +42,3 @@ class Evaluation:
             for name in ("results", "full_size_results", "dark_results", "average_precision")
         }
         return json.dumps({"settings": self.settings, **tables}, indent=2).encode() + b"\n"
-
-
-def to_parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
-    return sink.getvalue().to_pybytes()
-
-
-def json_file(path: str | Path) -> OutputFile:
-    def is_ours(earlier: Path) -> bool:
-        return read_json(earlier, "JSON", dict).keys() >= {"settings", "results", "dark_results", "average_precision"}
-
-    return OutputFile(path, "an earlier evaluation", is_ours)
-
-
-def parquet_file(path: str | Path) -> OutputFile:
-    return OutputFile(path, "an earlier table of scores", lambda earlier: pq.read_schema(earlier).names == SCHEMA.names)
-
-
-def report_file(path: str | Path) -> OutputFile:
-    def is_ours(earlier: Path) -> bool:
-        with earlier.open("rb") as file:
-            return b"<title>Lighting evaluation: " in file.read(1000)
-
-    return OutputFile(path, "an earlier report", is_ours)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from lca.data.detections import FILE_NAMES, Candidate, Detection, names_of, read_detections, resolve_images
 from lca.evaluation.average_precision import ScoredMask, mask_ious
-from lca.evaluation.iou import Judge
+from lca.evaluation.iou import IouScorer
 from lca.evaluation.scoring import CLEAN_VIEW, SCHEMA, Scoring
 from lca.evaluation.summary import STOCK
 from lca.hardware import Hardware
@@ -131,9 +131,11 @@ class ResultsFile:
 
 
 def _match(sample: Sample, found: list[ScoredMask], scoring: Scoring, hardware: Hardware) -> list[dict[str, Any]]:
+    targets = scoring.targets_of(sample)
     nothing = ScoredMask("", Rle.from_runs([sample.height * sample.width], sample.height, sample.width), 0.0)
-    chosen = [mask or nothing for mask in pair_up(sample.objects, found)]
-    ious = Judge(sample, scoring.framing, scoring.protocol, hardware).ious_of([mask.rle for mask in chosen])
+    chosen = [mask or nothing for mask in pair_up(targets.objects, found)]
+    scorer = IouScorer(targets, scoring.placement(sample), scoring.protocol, hardware)
+    ious = scorer.ious_of([mask.rle for mask in chosen])
     return [{"iou": iou, "score": mask.score, "mask": mask.rle.counts} for iou, mask in zip(ious, chosen, strict=True)]
 
 

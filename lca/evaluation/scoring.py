@@ -10,14 +10,18 @@ import torch
 from torch import Tensor
 
 from lca.data.prefetch import prefetch
-from lca.data.prompts import KINDS, Cues, choose_output, draw_cues, is_ambiguous, make_prompts
-from lca.evaluation.iou import Judge
+from lca.data.prompts import ObjectPrompt, draw_prompt, make_prompts
+from lca.data.targets import Targets, TargetSource, labels_of
+from lca.evaluation.iou import IouScorer
 from lca.hardware import Hardware, moved
 from lca.modeling.backbones.base import Features
-from lca.modeling.placement import Framing
+from lca.modeling.outputs import choose_output
+from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts, Segmenter
+from lca.protocols import STANDARD, Protocol
+from plap.pictures.codecs import Picture
 from plap.progress import Progress, silent
-from plap.records import CLEAN, Picture, Sample
+from plap.records import CLEAN, Sample
 from plap.seeding import Draws
 from plap.shards.reader import ShardSet
 
@@ -59,7 +63,9 @@ class Scene(NamedTuple):
     """A sample made ready for the model."""
 
     position: int
-    sample: Sample
+    sample_id: str
+    targets: Targets
+    placement: Placement
     views: list[View]
     canvases: Tensor
     prompts: dict[str, Prompts]
@@ -68,21 +74,32 @@ class Scene(NamedTuple):
 
 @dataclass(frozen=True)
 class Scoring:
+    """Call it with a sample's position for that sample's `Scene`."""
+
     shards: ShardSet
     framing: Framing
-    protocol: str = "standard"
+    protocol: Protocol = STANDARD
     seed: int = 0
     severities: Sequence[str] | None = None
     """The variants to score beside the clean pictures; by default all."""
     kinds: Sequence[str] | None = None
     keep_masks: bool = False
     """Store the first prompt kind's predictions, as RLE counts."""
+    targets_of: TargetSource = labels_of
 
-    def cues(self, sample: Sample) -> list[Cues]:
+    @property
+    def prompt_kinds(self) -> Sequence[str]:
+        return self.kinds or self.protocol.prompt_kinds
+
+    def placement(self, sample: Sample) -> Placement:
+        return self.framing.placement((sample.height, sample.width))
+
+    def object_prompts(self, sample: Sample) -> list[ObjectPrompt]:
         """They depend on the seed and the object alone, so every model and condition gets the same."""
+        placement = self.placement(sample)
         return [
-            draw_cues(instance.rle, self.framing, Draws("prompt", self.seed, sample.id, number))
-            for number, instance in enumerate(sample.objects)
+            draw_prompt(instance.rle, placement, Draws("prompt", self.seed, sample.id, number))
+            for number, instance in enumerate(self.targets_of(sample).objects)
         ]
 
     def views(self, sample: Sample) -> list[tuple[View, Picture]]:
@@ -94,19 +111,24 @@ class Scoring:
 
     def __call__(self, position: int) -> Scene:
         sample = self.shards[position]
-        views, cues = self.views(sample), self.cues(sample)
-        canvases = torch.stack([self.framing.place(picture.pixels()) for _, picture in views])
-        *colours, area = canvases[0, :, ::4, ::4].sum((1, 2)).tolist()
-        prompts = {kind: make_prompts(cues, kind, self.protocol) for kind in self.kinds or KINDS[self.protocol]}
-        labels = Sample(
-            id=sample.id,
-            image=Picture(b""),  # the canvases stand in for the pictures
-            width=sample.width,
-            height=sample.height,
-            instances=sample.instances,
-            ignore=sample.ignore,
+        placement, views, objects = self.placement(sample), self.views(sample), self.object_prompts(sample)
+        canvases = torch.stack([placement.place(picture.pixels()) for _, picture in views])
+        return Scene(
+            position=position,
+            sample_id=sample.id,
+            targets=self.targets_of(sample),
+            placement=placement,
+            views=[view for view, _ in views],
+            canvases=canvases,
+            prompts={kind: make_prompts(objects, kind, self.protocol) for kind in self.prompt_kinds},
+            clean_luma=_mean_luma(canvases[0]),
         )
-        return Scene(position, labels, [view for view, _ in views], canvases, prompts, _LUMA @ colours / area)
+
+
+def _mean_luma(canvas: Tensor) -> float:
+    """From every fourth pixel of the picture, without the padding."""
+    *colour_sums, pixels = canvas[:, ::4, ::4].sum((1, 2)).tolist()
+    return _LUMA @ colour_sums / pixels
 
 
 @torch.inference_mode()
@@ -115,14 +137,13 @@ def score_models(
     scoring: Scoring,
     positions: Sequence[int],
     hardware: Hardware,
-    workers: int | None = None,
     progress: Progress = silent,
 ) -> pa.Table:
     """Score the samples at `positions`. Under torchrun each process takes a share and all get the whole."""
     share = positions[hardware.rank :: hardware.world_size]
     batches = []
     progress("Scoring", 0, len(share))
-    for done, scene in enumerate(prefetch(scoring, share, hardware, workers), 1):
+    for done, scene in enumerate(prefetch(scoring, share, hardware), 1):
         batches.append(_score_scene(models, scene, scoring, hardware))
         progress("Scoring", done, len(share))
     table = pa.concat_tables(hardware.gather(pa.Table.from_batches(batches, SCHEMA).combine_chunks()))
@@ -130,27 +151,27 @@ def score_models(
 
 
 def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware) -> pa.RecordBatch:
-    sample, objects = scene.sample, scene.sample.objects
-    judge = Judge(sample, scoring.framing, scoring.protocol, hardware)
+    objects = scene.targets.objects
+    scorer = IouScorer(scene.targets, scene.placement, scoring.protocol, hardware)
     prompts = {kind: asked.to(hardware.device) for kind, asked in scene.prompts.items()}
     labels: list[dict[str, Any]] = []
     results = []
     masks: list[str | None] = []
-    for view, name, features in _encoded(models, scene, hardware):
+    for view, name, features in _encode(models, scene, hardware):
         for kind in prompts:
             keep = scoring.keep_masks and kind == next(iter(prompts))
-            for rows in judge.chunks():
+            for rows in scorer.chunks():
                 outputs = models[name].decode(features, prompts[kind].rows(rows))
-                logits, scores = choose_output(*outputs, is_ambiguous(kind, scoring.protocol))
-                found = judge.masks(logits)
-                results.append(torch.stack([judge.ious(found, rows), scores], 1))
-                masks += judge.encoded(logits, found) if keep else [None] * len(found)
+                logits, scores = choose_output(*outputs, scoring.protocol.is_multimask(kind))
+                found = scorer.masks(logits)
+                results.append(torch.stack([scorer.ious(found, rows), scores], 1))
+                masks += scorer.run_lengths(logits, found) if keep else [None] * len(found)
             labels += [{"model": name, "prompt": kind, **view._asdict()}] * len(objects)
-    ious, scores = torch.cat(results).cpu().numpy().T  # the only wait for the card
+    ious, scores = torch.cat(results).cpu().numpy().T  # This is the only place where the CPU waits for the GPU.
     repeats = len(labels) // len(objects)
     columns = {key: [label[key] for label in labels] for key in labels[0]} | {
         "sample": [scene.position] * len(labels),
-        "sample_id": [sample.id] * len(labels),
+        "sample_id": [scene.sample_id] * len(labels),
         "instance": list(range(len(objects))) * repeats,
         "category": [instance.category for instance in objects] * repeats,
         "area": [instance.rle.area for instance in objects] * repeats,
@@ -162,16 +183,16 @@ def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, h
     return pa.RecordBatch.from_pydict(columns, SCHEMA)
 
 
-def _encoded(models: dict[str, Segmenter], scene: Scene, hardware: Hardware) -> Iterator[tuple[View, str, Features]]:
+def _encode(models: dict[str, Segmenter], scene: Scene, hardware: Hardware) -> Iterator[tuple[View, str, Features]]:
     """Each picture's features under each model. The frozen trunk runs once for all of them."""
     backbone = next(iter(models.values())).backbone
-    positions = set().union(*(model.constants for model in models.values()))
+    positions = set().union(*(model.frozen_positions for model in models.values()))
     together = 4 if hardware.is_cuda else max(1, 512**2 // backbone.canvas**2)
     for start in range(0, len(scene.views), together):
         canvases = moved(scene.canvases[start : start + together], hardware.device)
         with hardware.autocast():
-            constants = backbone.activations(canvases, positions)
-            encoded = {name: model.encode(canvases, constants) for name, model in models.items()}
+            frozen_activations = backbone.activations(canvases, positions)
+            encoded = {name: model.encode(canvases, frozen_activations) for name, model in models.items()}
         for row, view in enumerate(scene.views[start : start + together]):
             for name, features in encoded.items():
                 yield view, name, tuple(maps[row : row + 1] for maps in features)

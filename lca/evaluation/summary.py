@@ -44,9 +44,8 @@ class Result:
         if (value := getattr(self, figure)) is None:
             return ""
         sign = "+" if figure == "gain" else ""
-        middle, *bounds = (
-            f"{100 * number:{sign}z.1f}" for number in (value, *(getattr(self, f"{figure}_interval") or ()))
-        )
+        interval = getattr(self, f"{figure}_interval") or ()
+        middle, *bounds = (f"{100 * number:{sign}z.1f}" for number in (value, *interval))
         return f"{middle} [{', '.join(bounds)}]" if bounds else middle
 
 
@@ -54,7 +53,7 @@ class Bootstrap:
     """Every figure uses the same resamples, which is what pairs the intervals of differences."""
 
     def __init__(self, images: int, seed: int) -> None:
-        random = np.random.RandomState(seed % 2**32)  # its streams are the same in every NumPy version
+        random = np.random.RandomState(seed % 2**32)  # RandomState's streams are the same in every NumPy version.
         self.weights = np.ones((1 + RESAMPLES, images), np.float32)
         for resample in self.weights[1:]:
             resample[:] = np.bincount(random.randint(images, size=images), minlength=images)

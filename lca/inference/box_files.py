@@ -12,12 +12,13 @@ from lca.data.detections import Candidate, Detection, names_of, read_detections,
 from lca.settings import PredictSettings
 from plap.errors import BadInput, PlapError, refuse_unused, require
 from plap.grouping import natural_key
-from plap.pictures.reading import Header, turns
+from plap.pictures.headers import Header, turns
 from plap.records import Category
 from plap.sources.base import Source
 from plap.sources.coco.dataset import CocoItem, open_coco
 from plap.sources.coco.document import CocoAnnotation, CocoImage, key
 from plap.sources.folder import FolderItem
+from plap.sources.options import SourceOptions
 from plap.text_files import read_text
 
 
@@ -30,9 +31,14 @@ def is_results_file(boxes: Path) -> bool:
     return read_text(boxes).lstrip().startswith("[")
 
 
+def open_coco_boxes(annotations: Path, images: Path | None, settings: PredictSettings) -> Source:
+    options = SourceOptions(annotations=annotations, images=images, exif_masks=settings.exif_masks)
+    return open_coco(options, need_masks=False)
+
+
 def open_export(boxes: Path, images: Path | None, settings: PredictSettings) -> Source:
     """A source of `CocoItem`s whose annotations are the boxes."""
-    source = open_coco(None, None, boxes, images, exif_masks=settings.exif_masks, need_masks=False)
+    source = open_coco_boxes(boxes, images, settings)
     refuse_unused("--boxes that lists its own images", annotations=settings.annotations, image_ids=settings.image_ids)
     return source
 

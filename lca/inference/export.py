@@ -13,7 +13,7 @@ from lca.inference.predictor import load_segmenter
 from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Segmenter
 from lca.settings import FULL_SIZE
-from plap.errors import require, require_choice
+from plap.errors import PlapError, require, require_choice
 from plap.files import Destination, user_path
 
 log = logging.getLogger("lca")
@@ -44,7 +44,7 @@ def export(
 
 
 def _write_onnx(model: Segmenter, framing: Framing, folder: Path) -> None:
-    from lca.inference.onnx_graphs import agreement, write_graphs  # an optional extra
+    from lca.inference.onnx_graphs import agreement, write_graphs  # This needs the onnx extra.
 
     write_graphs(model, framing, folder)
     iou = agreement(model, framing, folder)
@@ -62,16 +62,17 @@ def _write_onnx(model: Segmenter, framing: Framing, folder: Path) -> None:
 
 
 def _write_sam(model: Segmenter, framing: Framing, folder: Path) -> None:
-    require(
-        not model.adapters,
-        "An adapter cannot be merged into SAM's weights: its gates depend on the image and it is not linear, so no "
-        "change to a block's matrices equals it. Use --format onnx or lca.load(), or train with --method decoder.",
-    )
-    weights = model.backbone.stock_weights(model.decoder or model.backbone.decoder)
-    require(weights, f"{model.backbone.base.name} has no segment_anything checkpoint format. Use --format onnx.")
+    for addition in model.additions:
+        advice = "Use --format onnx or lca.load(), or train with --method decoder."
+        require(not addition.why_not_merged, f"{addition.why_not_merged} {advice}")
+    stock = model.backbone.read_stock_model()
+    if stock is None:
+        raise PlapError(f"{model.backbone.base.name} has no segment_anything checkpoint format. Use --format onnx.")
+    for addition in model.additions:
+        addition.merge_into(stock)
     if framing.image_size != FULL_SIZE or framing.stretch:
         log.warning("segment_anything pads to %d px, which is not how this decoder was tuned.", FULL_SIZE)
     # Given a path, torch reports a full disk as an internal error.
     serialised = io.BytesIO()
-    torch.save(weights, serialised)
+    torch.save(stock.state_dict(), serialised)
     (folder / "sam.pth").write_bytes(serialised.getbuffer())

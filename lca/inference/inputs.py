@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lca.inference.box_files import is_results_file, labelled_corners, open_export, open_results
+from lca.inference.box_files import is_results_file, labelled_corners, open_coco_boxes, open_export, open_results
 from lca.settings import PredictSettings
 from plap.errors import PlapError, require
 from plap.files import user_path
 from plap.options import one_or_several
-from plap.pictures.reading import Header, Photo, ReadOptions, photo_of, read_photo
+from plap.pictures.headers import Header
+from plap.pictures.reading import Photo, ReadOptions, photo_of, read_photo
 from plap.records import Category, Sample
 from plap.sources.base import Dropped, Item, Source, ids_for, tidy_name
-from plap.sources.coco.dataset import CocoItem, open_coco
+from plap.sources.coco.dataset import CocoItem
 from plap.sources.folder import FolderItem, open_folder
+from plap.sources.options import SourceOptions
 
 OneImage = str | os.PathLike[str] | NDArray[np.uint8] | Image.Image
 Images = OneImage | Sequence[OneImage]
@@ -70,8 +72,7 @@ def _with_boxes(given: list[Any], boxes: Path, settings: PredictSettings) -> Sou
         source = open_export(boxes, _image_folder(given), settings)
     elif settings.annotations:
         annotations = user_path(settings.annotations).absolute()
-        folder = _image_folder(given)
-        listing = open_coco(None, None, annotations, folder, exif_masks=settings.exif_masks, need_masks=False)
+        listing = open_coco_boxes(annotations, _image_folder(given), settings)
         source = open_results(boxes, replace(listing, dropped=Counter()), settings)
     else:
         require(given, f"{boxes} names images only by id. Give their folder, or their COCO file as --annotations.")
@@ -99,11 +100,15 @@ def _existing(location: str | os.PathLike[str]) -> Path:
     return path
 
 
+def _list_files(location: str | os.PathLike[str]) -> Source:
+    return open_folder(SourceOptions(root=_existing(location)))
+
+
 def _list_images(given: list[Any]) -> Source:
     """In the order given. Files are named by their path from the folder that holds them all."""
     if len(given) == 1 and _is_path(given[0]):
-        return open_folder(_existing(given[0]))
-    listings = {place: open_folder(_existing(image)) for place, image in enumerate(given) if _is_path(image)}
+        return _list_files(given[0])
+    listings = {place: _list_files(image) for place, image in enumerate(given) if _is_path(image)}
     paths = [item.files[0] for listing in listings.values() for item in listing.items]
     require(len(set(paths)) == len(paths), "Name each image once.")
     root = os.path.commonpath([path.parent for path in paths]) if paths else ""

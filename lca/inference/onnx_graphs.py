@@ -3,6 +3,8 @@
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from torch import Tensor, nn
 
 from lca.inference.predictor import DropInSam, Predictor
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, FOREGROUND, PADDING, TOP_LEFT
-from lca.modeling.placement import Framing
+from lca.modeling.placement import Framing, Placement, Window, pad_to_canvas
 from lca.modeling.segmenter import Segmenter
 from plap.errors import needs_extra
 from plap.pictures.codecs import Pixels
@@ -37,7 +39,7 @@ class _Graph(nn.Module):
 
 class _Encoder(_Graph):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return self.model.encode(self.framing.pad(image.permute(2, 0, 1).float())[None])
+        return self.model.encode(pad_to_canvas(image.permute(2, 0, 1).float(), self.framing.canvas)[None])
 
 
 class _Decoder(_Graph):
@@ -50,16 +52,28 @@ class _Decoder(_Graph):
         resized = (size * self.framing.image_size / size.max() + 0.5).floor()
         sides: list[Any] = [side.item() for side in torch.cat([size, resized]).long()]
         for side in sides:
-            torch._check(side > 1)
+            torch.sym_constrain_range(side, min=2)
         for side in sides[2:]:
-            torch._check(side <= self.framing.canvas)
-        height, width, inner_height, inner_width = sides
-        return self.framing.restore(logits, (height, width), (inner_height, inner_width)), ious, logits
+            torch.sym_constrain_range(side, max=self.framing.canvas)
+        source, target = Window(0, 0, *sides[:2]), Window(0, 0, *sides[2:])
+        return Placement(source, target, self.framing.canvas, self.framing.stretch).restore(logits), ious, logits
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
 
 
 def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
     names, side = model.backbone.feature_names, framing.canvas // 4
-    image = torch.zeros(*framing.resized((300, 400)), 3, dtype=torch.uint8)
+    image = torch.zeros(*framing.placement((300, 400)).target.size, 3, dtype=torch.uint8)
     image_axes = (
         {}
         if framing.stretch
@@ -77,8 +91,7 @@ def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
     )
     points = {1: torch.export.Dim("num_points")}
 
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with _quiet_exporter():
         for name, graph, inputs, axes, input_names, output_names in (
             (ENCODER, encoder, (image,), (image_axes,), ["image"], names),
             (
@@ -101,7 +114,7 @@ def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
             )
             assert program
             for node in program.model.graph.all_nodes():
-                node.metadata_props.clear()  # stack traces, with this machine's paths
+                node.metadata_props.clear()  # They hold stack traces, with the paths of the exporting computer.
             program.save(folder / name)
 
 
@@ -110,11 +123,12 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
     if pixels is None:
         pixels = DemoItem("onnx-check", (), seed=0).load(Counter(), ReadOptions()).image.pixels()
     height, width = size = pixels.shape[:2]
+    placement = framing.placement(size)
     encoder, decoder = (
         onnxruntime.InferenceSession(folder / name, providers=["CPUExecutionProvider"]) for name in (ENCODER, DECODER)
     )
     features = dict(
-        zip(model.backbone.feature_names, encoder.run(None, {"image": framing.resize(pixels)}), strict=True)
+        zip(model.backbone.feature_names, encoder.run(None, {"image": placement.resize(pixels)}), strict=True)
     )
     predictor = Predictor(DropInSam(model, framing))
     predictor.set_image(pixels)
@@ -134,9 +148,11 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
         (clicked | {"mask_input": earlier}, [(*click[0], FOREGROUND), *padding]),
     ):
         table = np.array([points])
-        values = (table[..., :2] * framing.scale(size), table[..., 2], earlier[None], ["mask_input" in prompt], size)
+        values = (placement.to_canvas(table[..., :2]), table[..., 2], earlier[None], ["mask_input" in prompt], size)
         feed = {name: np.asarray(value, np.float32) for name, value in zip(DECODER_INPUTS, values, strict=True)}
         exported = decoder.run(None, features | feed)[0][0] > 0
         expected = np.concatenate([predictor.predict(**prompt, multimask_output=many)[0] for many in (False, True)])
-        worst = min(worst, (((exported & expected).sum((1, 2)) + 1) / ((exported | expected).sum((1, 2)) + 1)).min())
+        # Adding one makes two empty masks agree.
+        intersection, union = ((masks.sum((1, 2)) + 1) for masks in (exported & expected, exported | expected))
+        worst = min(worst, (intersection / union).min())
     return float(worst)

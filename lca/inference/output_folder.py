@@ -1,7 +1,6 @@
 """What `lca predict` writes: upright images, overlays, and a COCO file in the layout that CVAT imports."""
 
 import hashlib
-import json
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import Any, NamedTuple
 
 from lca.settings import MODEL_LABELLED
 from plap.errors import PlapError, bullets, require
-from plap.files import LITTER, WORK, Destination, refuse_foreign
+from plap.files import LITTER, PREDICTIONS_MARK, WORK, Destination, refuse_foreign
 from plap.pictures import codecs
 from plap.pictures.masks import Rle
 from plap.pictures.overlay import overlay, shrink
 from plap.pictures.reading import Photo
-from plap.sources.base import PREDICTIONS_MARK, Item, Source
+from plap.shards.coco_document import CocoDocument, mask_fields
+from plap.sources.base import Item, Source
 from plap.sources.coco.dataset import CocoItem
 from plap.sources.coco.document import key
 from plap.text_files import read_json
@@ -70,68 +70,51 @@ class _EarlierFiles:
 
 
 class PredictionWriter:
-    def __init__(self, source: Source, draft: Path, overlays: bool) -> None:
-        self.source, self.draft, self.overlays = source, draft, overlays
+    def __init__(self, source: Source, backbone: str, draft: Path, overlays: bool) -> None:
+        self.draft, self.overlays = draft, overlays
         self.categories = _numbered_categories(source)
         image_ids = {item.image.id for item in source.items if isinstance(item, CocoItem)}
         self.keeps_ids = len(image_ids) == len(source.items) and all(isinstance(own, int) for own in image_ids)
-        self.images: list[dict[str, Any]] = []
-        self.annotations: list[dict[str, Any]] = []
+        licenses = source.credit.get("licenses", [])
+        self.document = CocoDocument(
+            info={"description": f"{MODEL_LABELLED} on {backbone}.", "source": source.credit.get("info")},
+            # A blank licence would mark the file as CVAT's, whose crowds are not crowds.
+            licenses=[licence for licence in licenses if isinstance(licence, dict) and licence.get("name")],
+            categories=list(self.categories.values()),
+        )
 
     def add(self, item: Item, photo: Photo, predictions: list[Prediction]) -> None:
-        file_name = f"{item.id}.{'jpg' if photo.format == 'jpeg' else 'png'}"
+        file_name = f"{item.id}.{photo.suffix}"
         self._write(f"images/{file_name}", photo.data)
         if self.overlays:
-            largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
-            masks = (prediction.rle.decode() for prediction in largest_first)
-            drawn = overlay(shrink(photo.pixels(), _OVERLAY_SIDE), masks)
-            self._write(f"overlays/{item.id}.jpg", codecs.encode(drawn, "jpeg"))
-        image = {
-            "id": len(self.images) + 1,
-            "file_name": file_name,
-            "width": photo.header.width,
-            "height": photo.header.height,
-            "sha256": hashlib.sha256(photo.data).hexdigest(),
-        }
-        if isinstance(item, CocoItem):
-            image |= {"id": item.image.id} if self.keeps_ids else {}
-            image |= {} if item.image.license is None else {"license": item.image.license}
-        self.images.append(image)
-        self.annotations += [
-            {
-                "id": number,
-                "image_id": image["id"],
-                "category_id": self.categories[prediction.category_id]["id"],
-                "segmentation": prediction.rle.to_coco(),
-                "area": prediction.rle.area,
-                "bbox": prediction.rle.box,
-                "iscrowd": int(prediction.is_crowd),
-                "score": round(prediction.score, 4),
-            }
-            for number, prediction in enumerate(predictions, len(self.annotations) + 1)
-        ]
+            self._write(f"overlays/{item.id}.jpg", _draw_overlay(photo, predictions))
 
-    def finish(self, backbone: str) -> None:
-        require(self.images, "No image could be used, so nothing was written.")
-        document = {
-            "info": {"description": f"{MODEL_LABELLED} on {backbone}.", "source": self.source.credit.get("info")},
-            # A blank licence would mark the file as CVAT's, whose crowds are not crowds.
-            "licenses": [
-                licence
-                for licence in self.source.credit.get("licenses", [])
-                if isinstance(licence, dict) and licence.get("name")
-            ],
-            "categories": list(self.categories.values()),
-            "images": self.images,
-            "annotations": self.annotations,
-        }
+        document = self.document
+        listed = item.image if isinstance(item, CocoItem) else None
+        image_id = listed.id if listed and self.keeps_ids else len(document.images) + 1
+        extra = {"sha256": hashlib.sha256(photo.data).hexdigest()}
+        if listed and listed.license is not None:
+            extra["license"] = listed.license
+        document.add_image(image_id, file_name, photo.header.width, photo.header.height, **extra)
+        for source_category, rle, score, is_crowd in predictions:
+            number, category_id = len(document.annotations) + 1, self.categories[source_category]["id"]
+            document.add_annotation(number, category_id, mask_fields(rle), is_crowd, score=round(score, 4))
+
+    def finish(self) -> None:
+        require(self.document.images, "No image could be used, so nothing was written.")
         self._write(PREDICTIONS_MARK, b"")
-        self._write(ANNOTATIONS, json.dumps(document).encode())
+        self._write(ANNOTATIONS, self.document.encode())
 
     def _write(self, name: str, data: bytes) -> None:
         path = self.draft / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
+
+
+def _draw_overlay(photo: Photo, predictions: list[Prediction]) -> bytes:
+    largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
+    masks = (prediction.rle.decode() for prediction in largest_first)
+    return codecs.encode(overlay(shrink(photo.pixels(), _OVERLAY_SIDE), masks), "jpeg")
 
 
 def _numbered_categories(source: Source) -> dict[str, dict[str, Any]]:

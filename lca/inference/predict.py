@@ -31,8 +31,8 @@ from plap.sources.coco.document import key
 
 log = logging.getLogger("lca")
 
-_MASK_PIXELS = 2**25  # Upscaled at a time.
-_FEATURE_CELL = 16  # The side, in the model's input, of the patch that one image feature stands for.
+_MASK_PIXELS = 2**25  # This many are upscaled at a time.
+_FEATURE_CELL = 16  # One image feature stands for a patch of this side in the model's input.
 
 Rows = Sequence[Sequence[float]]
 
@@ -72,7 +72,9 @@ def predict(
 
     with destination.draft() as draft:
         job = _Job(_predictor(model, options), settings, dropped)
-        writer = PredictionWriter(source, draft, settings.overlays)
+        writer = PredictionWriter(
+            source, job.predictor.model.image_encoder.backbone.base.name, draft, settings.overlays
+        )
         for done, item in enumerate(source.items, 1):
             try:
                 photo = read_item(item, reading)
@@ -83,11 +85,15 @@ def predict(
                 log.warning("Skipped. %s", problem)
                 dropped[problem.reason] += 1
             progress("Predicting", done, len(source.items))
-        writer.finish(job.predictor.model.image_encoder.backbone.base.name)
+        writer.finish()
     if job.without_mask:
         log.warning("These prompts gave no mask:%s", bullets(job.without_mask, 20))
     return Predictions(
-        folder / ANNOTATIONS, len(writer.images), len(writer.annotations), dict(+dropped), job.without_mask
+        folder / ANNOTATIONS,
+        len(writer.document.images),
+        len(writer.document.annotations),
+        dict(+dropped),
+        job.without_mask,
     )
 
 
@@ -163,7 +169,7 @@ class _Job:
         kind, reason = "point", "the model finds no object there"
         if len(prompt) == 4:
             kind = "box"
-            scale = self.predictor.model.framing.scale((photo.header.height, photo.header.width))
+            scale = self.predictor.model.framing.placement((photo.header.height, photo.header.width)).scale
             width, height = np.subtract(prompt[2:], prompt[:2]) * scale
             if min(width, height) < _FEATURE_CELL:
                 size = f"{width:.1f}×{height:.1f} px"
@@ -177,23 +183,17 @@ def _shown(numbers: Sequence[float]) -> str:
 
 
 def _prompted(predictor: Predictor, pixels: Pixels, boxes: Rows, clicks: Sequence[Rows]) -> list[tuple[Rle, float]]:
-    """A mask for each object; `clicks` holds each one's (x, y, label)s."""
+    """A mask and its predicted IoU for each object. `clicks` holds each object's points as x, y and label."""
     predictor.set_image(pixels)
-    size, transform = pixels.shape[:2], predictor.transform
     chunk = _prompts_at_a_time(predictor, pixels)
     found = []
     for start in range(0, len(boxes) or len(clicks), chunk):
-        some_boxes, some_clicks = (
-            torch.tensor(prompts[start : start + chunk], device=predictor.device) for prompts in (boxes, clicks)
+        rows = slice(start, start + chunk)
+        masks, ious = predictor.predict_best(
+            points=torch.tensor(clicks[rows], device=predictor.device) if clicks else None,
+            boxes=torch.tensor(boxes[rows], device=predictor.device) if boxes else None,
         )
-        masks, scores, _ = predictor.predict_torch(
-            transform.apply_coords_torch(some_clicks[..., :2], size) if clicks else None,
-            some_clicks[..., 2] if clicks else None,
-            transform.apply_boxes_torch(some_boxes, size) if boxes else None,
-            multimask_output=not boxes and len(clicks[0]) == 1,
-        )
-        for outputs, ious in zip(masks, scores, strict=True):
-            found.append((Rle.from_mask(outputs[ious.argmax()].cpu().numpy()), float(ious.max())))
+        found += [(Rle.from_mask(mask), iou) for mask, iou in zip(masks.cpu().numpy(), ious.tolist(), strict=True)]
     return found
 
 

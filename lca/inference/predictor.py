@@ -13,9 +13,11 @@ from torch.nn import functional as F
 
 from lca.checkpoint import read_checkpoint
 from lca.hardware import Hardware, choose_hardware
-from lca.modeling.backbones.catalogue import load_backbone
-from lca.modeling.placement import Framing, Size
+from lca.modeling.backbones.loading import load_backbone
+from lca.modeling.outputs import MULTIMASK, SINGLE, choose_output
+from lca.modeling.placement import Framing, Size, pad_to_canvas
 from lca.modeling.segmenter import Prompts, Segmenter
+from lca.protocols import PROTOCOLS
 from lca.settings import DEFAULT_BACKBONE, FULL_SIZE
 from plap.errors import require
 from plap.pictures.codecs import Pixels
@@ -77,17 +79,23 @@ class DropInSam(nn.Module):
         stretch = self.stretch((image.shape[2], image.shape[3]))
         if self.framing.stretch:
             image = F.interpolate(image.float(), (self.framing.canvas, self.framing.canvas), mode="bilinear")
-        return _Placed(self.framing.pad(image[0])[None], stretch)
+        return _Placed(pad_to_canvas(image[0], self.framing.canvas)[None], stretch)
 
     def mask_decoder(
         self, image_embeddings: Tensor, sparse_prompt_embeddings: Prompts, multimask_output: bool, **unused: None
     ) -> tuple[Tensor, Tensor]:
+        logits, ious = self.decode(image_embeddings, sparse_prompt_embeddings)
+        outputs = MULTIMASK if multimask_output else SINGLE
+        return logits[:, outputs], ious[:, outputs]
+
+    def decode(self, image_embeddings: Tensor, asked: Prompts) -> tuple[Tensor, Tensor]:
+        """All four outputs, for prompts in `SamPredictor`'s coordinates."""
         finer, stretch = getattr(image_embeddings, "context", ((), (1.0, 1.0)))
         require(
             hasattr(image_embeddings, "context") or not self.framing.stretch,
             "This model needs the very tensor that set_image() left in `features`, not a copy.",
         )
-        points, labels, boxes, masks = sparse_prompt_embeddings
+        points, labels, boxes, masks = asked
         scale, side = image_embeddings.new_tensor(stretch), self.framing.canvas // 4
         prompts = Prompts(
             None if points is None else points * scale,
@@ -95,12 +103,10 @@ class DropInSam(nn.Module):
             None if boxes is None else boxes * scale.repeat(2),
             None if masks is None else F.interpolate(masks, (side, side), mode="bilinear"),
         )
-        logits, ious = self.image_encoder.segmenter.decode((image_embeddings, *finer), prompts)
-        outputs = slice(1, None) if multimask_output else slice(0, 1)
-        return logits[:, outputs], ious[:, outputs]
+        return self.image_encoder.segmenter.decode((image_embeddings, *finer), prompts)
 
     def postprocess_masks(self, masks: Tensor, input_size: Size, original_size: Size) -> Tensor:
-        return self.framing.restore(masks, original_size, input_size)
+        return self.framing.placement(original_size).restore(masks)
 
 
 class _Resize(ResizeLongestSide):
@@ -167,6 +173,23 @@ class Predictor(SamPredictor):
         found, ious, logits = (np.stack(rows)[: len(boxes)] for rows in zip(*outputs, strict=True))
         return found, ious, logits
 
+    @torch.no_grad()
+    def predict_best(self, points: Tensor | None, boxes: Tensor | None) -> tuple[Tensor, Tensor]:
+        """One mask for each object, N x H x W, and its predicted IoU.
+
+        `points` is N x K x 3 as x, y and label, and `boxes` N x 4, both in the image's own pixels.
+        """
+        size = self.original_size
+        prompts = Prompts(
+            points=None if points is None else self.transform.apply_coords_torch(points[..., :2], size),
+            labels=None if points is None else points[..., 2],
+            boxes=None if boxes is None else self.transform.apply_boxes_torch(boxes, size),
+        )
+        is_lone_point = boxes is None and points is not None and points.shape[1] == 1
+        logits, ious = self.model.decode(self.features, prompts)
+        logits, ious = choose_output(logits, ious, multimask=is_lone_point)
+        return self.model.postprocess_masks(logits, self.input_size, size)[:, 0] > 0, ious
+
 
 def _as_array(given: Any) -> Any:
     return None if given is None else np.asarray(given.cpu() if isinstance(given, Tensor) else given)
@@ -181,7 +204,7 @@ def load_segmenter(
         return Segmenter(base), base.framing()
     checkpoint = read_checkpoint(run)
     base = checkpoint.load_backbone(hardware, backbone, image_size)
-    return checkpoint.attach(base), base.framing(checkpoint.description.protocol)
+    return checkpoint.attach(base), base.framing(PROTOCOLS[checkpoint.description.protocol])
 
 
 def load(

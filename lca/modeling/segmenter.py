@@ -1,7 +1,5 @@
 """A frozen backbone with whatever was trained on top of it."""
 
-import copy
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -9,22 +7,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from lca.hardware import moved
-from lca.modeling.additions.adapter import Adapter
-from lca.modeling.additions.front import Front
+from lca.modeling.additions.base import Addition, AdditionConfig
+from lca.modeling.additions.catalogue import ADDITIONS
 from lca.modeling.backbones.base import Activations, Backbone, Features
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, PADDING, TOP_LEFT
-from plap.errors import require
-
-
-@dataclass(frozen=True, kw_only=True)
-class Additions:
-    """What is trained. The defaults add nothing, and give the stock model."""
-
-    blocks: int = 0
-    """How many of the last blocks have an adapter."""
-    adapter: str = "v3"
-    front: bool = False
-    decoder: bool = False
 
 
 class Prompts(NamedTuple):
@@ -51,50 +37,70 @@ class Segmenter(nn.Module):
 
     backbone: Backbone
 
-    def __init__(self, backbone: Backbone, additions: Additions = Additions()) -> None:
+    def __init__(self, backbone: Backbone, config: AdditionConfig | None = None) -> None:
+        """Without a config it is the stock model."""
         super().__init__()
-        object.__setattr__(self, "backbone", backbone)  # not a submodule
-        self.additions = additions
-        available = len(backbone.adaptable)
-        require(additions.blocks <= available, f"--blocks can be at most {available} for {backbone.base.name}.")
-        adapted = list(backbone.adaptable.items())[available - additions.blocks :]
-        self.adapters = nn.ModuleDict({str(index): Adapter(width, additions.adapter) for index, width in adapted})
-        self.front = Front() if additions.front else None
-        self.decoder = copy.deepcopy(backbone.decoder).requires_grad_(True) if additions.decoder else None
+        # Bypassing `Module.__setattr__` keeps the backbone out of the parameters and the state dict.
+        object.__setattr__(self, "backbone", backbone)
+        self.config = dict(config or {})
+        self.additions: list[Addition] = []
+        for name, kind in ADDITIONS.items():
+            addition = kind.build(self.config, backbone)
+            if addition is not None:
+                self.add_module(name, addition)
+                self.additions.append(addition)
         self.recompute = False
         """Save memory in training by computing each block again in the backward pass."""
 
-        # The block at which this model parts from the stock one.
-        self._fork = 0 if self.front else min((index for index, _ in adapted), default=len(backbone.blocks))
-        self.to(backbone.pixel_mean.device).to(memory_format=torch.channels_last).eval()  # as the tokens lie
+        self._changes_input = any(addition.changes_input for addition in self.additions)
+        self.adapted_blocks = sorted({index for addition in self.additions for index in addition.blocks})
+        # From this block on, the model differs from the stock one.
+        self._first_block = 0 if self._changes_input else min(self.adapted_blocks, default=len(backbone.blocks))
+        # The tokens are B x H x W x C, which is what convolutions call channels-last.
+        self.to(backbone.pixel_mean.device).to(memory_format=torch.channels_last).eval()
 
     @property
-    def constants(self) -> set[int]:
+    def frozen_positions(self) -> set[int]:
         """The positions of the stock activations that `encode` starts from. Training never changes them."""
-        if self.front:
+        if self._changes_input:
             return set()
-        upstream = {position for position in self.backbone.outlets if position <= self._fork}
-        # An adapter reads its block's input, so the first adapted block's own output is constant too.
-        return upstream | {self._fork, self._fork + 1} if self.adapters else upstream
+        positions = {tap for tap in self.backbone.feature_taps if tap <= self._first_block}
+        if self.adapted_blocks:
+            # An addition reads its block's input and adds to its output, so the first block's own output is stock too.
+            positions |= {self._first_block, self._first_block + 1}
+        return positions
 
-    def encode(self, canvases: Tensor, constants: Activations | None = None) -> Features:
-        """`canvases` is B x 4 x S x S from `Framing.place`; `constants` are computed if not given."""
+    @property
+    def mask_decoder(self) -> nn.Module:
+        decoder = self.backbone.decoder
+        for addition in self.additions:
+            decoder = addition.choose_decoder(decoder)
+        return decoder
+
+    def encode(self, canvases: Tensor, frozen_activations: Activations | None = None) -> Features:
+        """`canvases` is B x 4 x S x S from `Placement.place`. The frozen activations are computed if not given."""
         backbone = self.backbone
-        known = backbone.activations(canvases, self.constants) if constants is None else constants
-        known = {position: known[position] for position in self.constants}
-        x = backbone.tokens(canvases, self.front) if self.front else known[self._fork]
-        for index in range(self._fork, len(backbone.blocks)):
+        if frozen_activations is None:
+            frozen_activations = backbone.activations(canvases, self.frozen_positions)
+        known = {position: frozen_activations[position] for position in self.frozen_positions}
+        if self._changes_input:
+            x = backbone.tokens(canvases, [addition.before_encoder for addition in self.additions])
+        else:
+            x = known[self._first_block]
+        for index in range(self._first_block, len(backbone.blocks)):
             if self.recompute and self.training:
                 x = checkpoint(self._block, index, x, known.get(index + 1), use_reentrant=False)
             else:
                 x = self._block(index, x, known.get(index + 1))
-            if index + 1 in backbone.outlets:
+            if index + 1 in backbone.feature_taps:
                 known[index + 1] = x
-        return backbone.neck([known[position] for position in backbone.outlets])
+        return backbone.neck([known[position] for position in backbone.feature_taps])
 
-    def _block(self, index: int, x: Tensor, output: Tensor | None) -> Tensor:
-        output = self.backbone.blocks[index](x) if output is None else output
-        return output + self.adapters[str(index)](x) if str(index) in self.adapters else output
+    def _block(self, index: int, x: Tensor, known_output: Tensor | None) -> Tensor:
+        output = self.backbone.blocks[index](x) if known_output is None else known_output
+        for addition in self.additions:
+            output = addition.after_block(index, x, output)
+        return output
 
     def decode(self, features: Features, prompts: Prompts) -> tuple[Tensor, Tensor]:
         """N x 4 x h x w logits and N x 4 predicted IoUs. `features` has a row for each prompt, or one."""
@@ -121,5 +127,5 @@ class Segmenter(nn.Module):
         return self.decode_embedded(features, embedder(torch.cat(points, 1), torch.cat(labels, 1)), dense)
 
     def decode_embedded(self, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.backbone.decode(self.decoder or self.backbone.decoder, features, tokens, dense)
-        return outputs if self.training else self.backbone.answers(*outputs)
+        outputs = self.backbone.decode(self.mask_decoder, features, tokens, dense)
+        return outputs if self.training else self.backbone.postprocess(*outputs)

@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 
 from lca.evaluation.summary import STOCK, summarise
 from lca.hardware import choose_hardware
-from lca.modeling.backbones.catalogue import load_backbone
+from lca.modeling.additions.catalogue import configure_additions
+from lca.modeling.backbones.loading import load_backbone
 from lca.modeling.segmenter import Segmenter
 from lca.reproduction import paper
 from lca.reproduction.studies import Model, Study
-from lca.settings import METHODS, TrainSettings
-from lca.training.trainer import additions_for
+from lca.settings import TrainSettings
 from plap.files import OutputFile
 from plap.records import CLEAN
 from plap.text_files import read_json
@@ -64,11 +64,12 @@ def parameter_table(source: str | Path) -> Table:
     for method, reported in paper.PARAMETERS.items():
         trainable = added = 0
         if method != STOCK:
-            blocks = paper.COUNTED_BLOCKS if METHODS[method].blocks else None
-            model = Segmenter(backbone, additions_for(TrainSettings(method=method, blocks=blocks), backbone))
-            trainable, added = (
-                sum(weights.numel() for weights in part.parameters()) for part in (model, model.adapters)
-            )
+            settings = TrainSettings(method=method, blocks=paper.COUNTED_BLOCKS)
+            additions = Segmenter(backbone, configure_additions(settings, backbone)).additions
+            sizes = {addition: sum(weights.numel() for weights in addition.parameters()) for addition in additions}
+            trainable = sum(sizes.values())
+            # What merges into the stock weights takes their place, and adds nothing to the total.
+            added = sum(size for addition, size in sizes.items() if addition.why_not_merged)
         rows.append(
             [method, f"{backbone.stock_size + added:,}", f"{trainable:,}", *(f"{count:.1f}M" for count in reported)]
         )

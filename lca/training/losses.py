@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lca.modeling.backbones.base import Features
+from lca.modeling.outputs import MULTIMASK, best_multimask
 
 SPARE_OUTPUT_WEIGHT = 0.25
-"""For the best of the three outputs where the single-mask one answers: `SamPredictor` returns them by default."""
+"""The best of the three masks is trained a little beside the single one, since `SamPredictor` returns the three."""
 
 OVERCONFIDENCE_WEIGHT = 0.25
 """For a predicted IoU above the stock decoder's, against 1 for one below it."""
@@ -23,13 +24,13 @@ class MaskLosses(NamedTuple):
     iou_head: Tensor
 
 
-def segmentation_loss(logits: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
-    """BCE + Dice over the last two axes, each pixel weighted by `counted`."""
+def segmentation_loss(logits: Tensor, targets: Tensor, valid_pixels: Tensor) -> Tensor:
+    """BCE + Dice over the last two axes, each pixel weighted by `valid_pixels`."""
     axes = (-2, -1)
-    bce = ((F.softplus(logits) - logits * targets) * counted).sum(axes) / counted.sum(axes).clamp(min=1)
-    predicted = logits.sigmoid() * counted
+    bce = ((F.softplus(logits) - logits * targets) * valid_pixels).sum(axes) / valid_pixels.sum(axes).clamp(min=1)
+    predicted = logits.sigmoid() * valid_pixels
     overlap = (predicted * targets).sum(axes)
-    return bce + 1 - (2 * overlap + 1) / (predicted.sum(axes) + (targets * counted).sum(axes) + 1)
+    return bce + 1 - (2 * overlap + 1) / (predicted.sum(axes) + (targets * valid_pixels).sum(axes) + 1)
 
 
 def iou_head_loss(ious: Tensor, true_ious: Tensor, stock_ious: Tensor) -> Tensor:
@@ -38,10 +39,12 @@ def iou_head_loss(ious: Tensor, true_ious: Tensor, stock_ious: Tensor) -> Tensor
     Regressing on the true IoU alone teaches that a click is usually ambiguous. Every prediction then sinks
     below the thresholds that users set for SAM, and the automatic mask generator finds nothing.
     """
-    errors = (ious - true_ious)[..., 1:]
+    errors = (ious - true_ious)[..., MULTIMASK]
     ranking = (errors - errors.mean(-1, keepdim=True)).square().mean(-1)
-    shortfalls = torch.stack([stock_ious[:, 0] - ious[..., 0], stock_ious[:, 1:].amax(-1) - ious[..., 1:].amax(-1)])
-    shortfalls = F.softshrink(shortfalls, 1e-5)  # at the first step, rounding alone would choose the sign
+    single_shortfall = stock_ious[:, 0] - ious[..., 0]
+    best_shortfall = stock_ious[:, MULTIMASK].amax(-1) - ious[..., MULTIMASK].amax(-1)
+    shortfalls = torch.stack([single_shortfall, best_shortfall])
+    shortfalls = F.softshrink(shortfalls, 1e-5)  # At the first step, rounding alone would choose the sign.
     # A symmetric loss would draw the confident predictions towards the mean, and so under the thresholds.
     return ranking + torch.maximum(shortfalls, -OVERCONFIDENCE_WEIGHT * shortfalls).sum(0)
 
@@ -51,35 +54,37 @@ def mask_losses(
     ious: Tensor,
     stock_ious: Tensor,
     targets: Tensor,
-    counted: Tensor,
+    valid_pixels: Tensor,
     *,
-    ambiguous: bool,
+    multimask: bool,
     clean_weight: float,
 ) -> MaskLosses:
     """`logits` is 2 x N x 4 x h x w and `ious` 2 x N x 4, the clean stream first.
 
     `stock_ious` is N x 4, what the stock decoder predicts for the clean stream; the others are N x H x W.
     """
-    targets, counted = targets[:, None], counted[:, None]
+    targets, valid_pixels = targets[:, None], valid_pixels[:, None]
 
     def blend(both: Tensor) -> Tensor:
         return clean_weight * both[0] + (1 - clean_weight) * both[1]
 
     with torch.no_grad():
-        found = (_resized(logits, targets) > 0) * counted
+        found = (_resized(logits, targets) > 0) * valid_pixels
         overlap = (found * targets).sum((-2, -1))
-        union = found.sum((-2, -1)) + (targets * counted).sum((-2, -1)) - overlap
+        union = found.sum((-2, -1)) + (targets * valid_pixels).sum((-2, -1)) - overlap
         true_ious = overlap / union.clamp(min=1e-6)
         # One choice for both streams, so that consistency compares like with like.
-        best = 1 + blend(true_ious)[:, 1:].argmax(1)
+        best = best_multimask(blend(true_ious))
 
-    trained = best[:, None] if ambiguous else torch.stack([torch.zeros_like(best), best], 1)
-    chosen = _resized(logits[:, torch.arange(len(best), device=best.device)[:, None], trained], targets)
-    segmentation = blend(segmentation_loss(chosen, targets, counted))
+    trained = best[:, None] if multimask else torch.stack([torch.zeros_like(best), best], 1)
+    objects = torch.arange(len(best), device=best.device)[:, None]
+    chosen = _resized(logits[:, objects, trained], targets)
+    segmentation = blend(segmentation_loss(chosen, targets, valid_pixels))
     clean, variant = chosen[:, :, :1].sigmoid()
+    disagreement = ((clean - variant).abs() * valid_pixels).sum((-2, -1))
     return MaskLosses(
         segmentation=segmentation[:, 0].sum() + SPARE_OUTPUT_WEIGHT * segmentation[:, 1:].sum(),
-        consistency=(((clean - variant).abs() * counted).sum((-2, -1)) / counted.sum((-2, -1)).clamp(min=1)).sum(),
+        consistency=(disagreement / valid_pixels.sum((-2, -1)).clamp(min=1)).sum(),
         iou_head=blend(iou_head_loss(ious, true_ious, stock_ious)).sum(),
     )
 

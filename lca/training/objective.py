@@ -1,73 +1,52 @@
 """One step's forward pass, from a batch to its losses."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
-from torch.fx.experimental import _config as shape_config
 
-from lca.data.prompts import is_ambiguous
 from lca.hardware import Hardware
+from lca.modeling.backbones.base import Features
 from lca.modeling.segmenter import Segmenter
 from lca.settings import TrainSettings
 from lca.training.batches import Batch
-from lca.training.cache import ConstantCache
-from lca.training.losses import distillation_loss, mask_losses
+from lca.training.cache import ActivationCache
+from lca.training.compiling import compile_with_dynamic_axis, compiler_works
+from lca.training.losses import MaskLosses, distillation_loss, mask_losses
 
 
 class Objective(nn.Module):
-    """A module, so that DistributedDataParallel can wrap it."""
+    """It is a module so that DistributedDataParallel can wrap it."""
 
-    def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, cache: ConstantCache) -> None:
+    def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, cache: ActivationCache) -> None:
         super().__init__()
         self.model, self.settings, self.hardware, self.cache = model, settings, hardware, cache
-        self.decode, self.stock_decode = model.decode, Segmenter(model.backbone).train().decode
-        self.mask_losses = mask_losses
+        self.decode: Callable[..., Any] = model.decode
+        self.stock_decode: Callable[..., Any] = Segmenter(model.backbone).train().decode
+        self.mask_losses: Callable[..., MaskLosses] = mask_losses
 
-    def compile_parts(self, backend: str = "inductor") -> None:
-        """Blocks are compiled one by one, so that like blocks share their code; prompts may be any number."""
-        torch._dynamo.config.suppress_errors = True  # without a compiler, run as written
-        torch._dynamo.config.recompile_limit = 64  # SAM 2's blocks share their code but differ in shape
-        shape_config.use_duck_shape = False  # or a count that happens to equal another size is tied to it
-        for module in (*self.model.backbone.blocks, *self.model.adapters.values(), self.model.front):
-            if module:
-                module.compile(backend=backend, dynamic=False)
-        self.decode = torch.compile(self.decode, backend=backend, dynamic=True)
-        self.stock_decode = torch.compile(self.stock_decode, backend=backend, dynamic=True)
-        self.mask_losses = torch.compile(mask_losses, backend=backend, dynamic=True)
+    def compile_parts(self, backend: Any = "inductor") -> None:
+        """Blocks are compiled one by one, so that like blocks share their code. Prompts may be any number."""
+        if not compiler_works(self.hardware.device, backend):
+            return
+        for module in (*self.model.backbone.blocks, *self.model.additions):
+            module.compile(backend=backend, dynamic=False)
+        self.decode = compile_with_dynamic_axis(self.decode, (0, 0), backend)
+        self.stock_decode = compile_with_dynamic_axis(self.stock_decode, (0, 0), backend)
+        self.mask_losses = compile_with_dynamic_axis(mask_losses, (1, 1, 0, 0, 0), backend)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """This process's part of each loss. The parts add up to means over the whole batch."""
-        model, backbone, settings = self.model, self.model.backbone, self.settings
-        pairs, count = len(batch.counted), len(batch.owners)
-        taught = backbone.outlets if settings.recipe.distils else ()
-        with self.hardware.autocast():
-            clean = self.cache.fetch(batch.canvases[:pairs], batch.keys[:pairs], model.constants.union(taught))
-            varied = self.cache.fetch(batch.canvases[pairs:], batch.keys[pairs:], model.constants)
-            features = model.encode(batch.canvases, {at: torch.cat([clean[at], varied[at]]) for at in varied})
-            teacher = backbone.neck([clean[position] for position in taught]) if taught else ()
-            if count:
-                owners = torch.cat([batch.owners, batch.owners + pairs])
-                prompts = batch.prompts.rows(torch.arange(count, device=owners.device).repeat(2))
-                logits, ious = self.decode(tuple(maps.index_select(0, owners) for maps in features), prompts)
-                with torch.no_grad():
-                    clean_maps = tuple(maps.index_select(0, batch.owners) for maps in teacher or features)
-                    _, stock_ious = self.stock_decode(clean_maps, batch.prompts)
-
+        settings = self.settings
+        features, teacher = self._encode(batch)
         zero = features[0].new_zeros((), dtype=torch.float32)
-        all_pairs, all_objects = self.hardware.total(torch.stack([zero + pairs, zero + count])).clamp(min=1)
-        losses = dict.fromkeys(("segmentation", "consistency", "iou_head", "distillation"), zero)
-        if count:
-            sums = self.mask_losses(
-                logits.unflatten(0, (2, count)),
-                ious.unflatten(0, (2, count)),
-                stock_ious,
-                batch.targets / 255,
-                batch.counted[batch.owners] / 255,
-                ambiguous=is_ambiguous(batch.kind, settings.protocol),
-                clean_weight=settings.clean_weight,
-            )
-            losses |= {name: value / all_objects for name, value in sums._asdict().items()}
-        elif model.decoder:  # processes exchange every gradient, so pictures without objects must give it one too
-            losses["segmentation"] = 0 * torch.stack([weights.sum() for weights in model.decoder.parameters()]).sum()
+        own_counts = torch.stack([zero + len(batch.valid_pixels), zero + len(batch.targets)])
+        all_pairs, all_objects = self.hardware.total(own_counts).clamp(min=1)
+
+        sums = self._supervise(batch, features, teacher) if len(batch.targets) else self._no_supervision(zero)
+        losses = {name: value / all_objects for name, value in sums._asdict().items()}
+        losses["distillation"] = zero
         if teacher:
             on_clean, on_variant = distillation_loss(features, teacher).sum(1) / all_pairs
             losses["distillation"] = torch.lerp(on_variant, on_clean, settings.clean_weight)
@@ -78,3 +57,45 @@ class Objective(nn.Module):
             + settings.distillation_weight * losses["distillation"]
         )
         return losses
+
+    def _encode(self, batch: Batch) -> tuple[Features, Features]:
+        """The model's features of both streams and, for distillation, the stock features of the clean one."""
+        model, backbone = self.model, self.model.backbone
+        pairs = len(batch.valid_pixels)
+        teacher_taps = backbone.feature_taps if self.settings.method_spec.distils else ()
+        with self.hardware.autocast():
+            clean_positions = model.frozen_positions.union(teacher_taps)
+            clean = self.cache.fetch(batch.canvases[:pairs], batch.keys[:pairs], clean_positions)
+            relit = self.cache.fetch(batch.canvases[pairs:], batch.keys[pairs:], model.frozen_positions)
+            frozen_activations = {position: torch.cat([clean[position], relit[position]]) for position in relit}
+            features = model.encode(batch.canvases, frozen_activations)
+            teacher = backbone.neck([clean[position] for position in teacher_taps]) if teacher_taps else ()
+        return features, teacher
+
+    def _supervise(self, batch: Batch, features: Features, teacher: Features) -> MaskLosses:
+        """Decode each prompt on the clean picture and on the variant, and compare the masks with the targets."""
+        pairs, objects = len(batch.valid_pixels), len(batch.targets)
+        in_both_streams = torch.cat([batch.pair_indices, batch.pair_indices + pairs])
+        prompts_twice = batch.prompts.rows(torch.arange(objects, device=in_both_streams.device).repeat(2))
+        with self.hardware.autocast():
+            logits, ious = self.decode(_rows(features, in_both_streams), prompts_twice)
+            with torch.no_grad():
+                _, stock_ious = self.stock_decode(_rows(teacher or features, batch.pair_indices), batch.prompts)
+        return self.mask_losses(
+            logits.unflatten(0, (2, objects)),
+            ious.unflatten(0, (2, objects)),
+            stock_ious,
+            batch.targets / 255,
+            batch.valid_pixels[batch.pair_indices] / 255,
+            multimask=self.settings.protocol_spec.is_multimask(batch.kind),
+            clean_weight=self.settings.clean_weight,
+        )
+
+    def _no_supervision(self, zero: Tensor) -> MaskLosses:
+        """Processes exchange every gradient, so pictures without objects must give a trained decoder one too."""
+        touched = sum(0 * weights.sum() for weights in self.model.mask_decoder.parameters() if weights.requires_grad)
+        return MaskLosses(segmentation=zero + touched, consistency=zero, iou_head=zero)
+
+
+def _rows(features: Features, indices: Tensor) -> Features:
+    return tuple(maps.index_select(0, indices) for maps in features)

@@ -1,4 +1,4 @@
-"""AdamW in the paper's three groups, with its schedule, clipping and loss scaling."""
+"""AdamW over the additions' parameter groups, with the schedule, clipping and loss scaling."""
 
 import math
 from typing import Any
@@ -10,29 +10,28 @@ from lca.hardware import Hardware
 from lca.modeling.segmenter import Segmenter
 from lca.settings import TrainSettings
 
-WARM_UP = 0.05  # of the run; ours
+WARM_UP = 0.05  # This share of the run is our choice, since the paper gives no schedule.
 MAX_GRADIENT_NORM = 1.0
 
 
 def schedule(step: int, steps: int) -> float:
     """A linear warm-up, then a cosine decay towards zero."""
     warm = math.ceil(WARM_UP * steps)
-    return (step + 1) / warm if step < warm else (1 + math.cos(math.pi * (step + 1 - warm) / (steps + 1 - warm))) / 2
+    if step < warm:
+        return (step + 1) / warm
+    angle = math.pi * (step + 1 - warm) / (steps + 1 - warm)
+    return (1 + math.cos(angle)) / 2
 
 
 class Optimizer:
     def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, steps: int) -> None:
         self.steps = steps
         self.parameters = dict(model.named_parameters())
-        groups: dict[str, dict[str, Any]] = {
-            "adapter": {"peak_lr": settings.peak_adapter_lr, "weight_decay": 1e-2, "params": []},
-            "gamma": {"peak_lr": settings.gate_lr, "weight_decay": 0.0, "params": []},
-            "decoder": {"peak_lr": settings.decoder_lr, "weight_decay": 5e-2, "params": []},
-        }
-        for name, parameter in self.parameters.items():
-            added = "gamma" if name.endswith(".gamma") else "adapter"
-            groups["decoder" if name.startswith("decoder.") else added]["params"].append(parameter)
-        self.adamw = torch.optim.AdamW([group for group in groups.values() if group["params"]], fused=True)
+        groups = [group for addition in model.additions for group in addition.parameter_groups(settings)]
+        self.adamw = torch.optim.AdamW(
+            [{"params": own.parameters, "peak_lr": own.peak_lr, "weight_decay": own.weight_decay} for own in groups],
+            fused=True,
+        )
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
 
     def step(self, loss: Tensor, step: int) -> None:

@@ -29,7 +29,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
     indexes = [shards.index() for shards in sets]
     has_masks = any(key.objects for index in indexes for key in index)
     require(
-        has_masks or settings.recipe.distils,
+        has_masks or settings.method_spec.distils,
         f"These shards hold no labelled objects, which --method {settings.method} needs. "
         "--method night trains without masks.",
     )
@@ -42,7 +42,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         refuse_unused("shards that hold no masks", **changed_fields(settings, unused))
     generated = [shards.manifest for shards in sets if shards.manifest.settings.get("producer") == "generate"]
     if (
-        settings.recipe.distils
+        settings.method_spec.distils
         and len(generated) == len(sets)
         and not any({"dusk", "night"} & {*manifest.severities} for manifest in generated)
     ):
@@ -62,7 +62,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         (number, position)
         for number, index in enumerate(indexes)
         for position, key in enumerate(index)
-        if key.objects or settings.recipe.distils
+        if key.objects or settings.method_spec.distils
     ]
     return TrainingData(sets, np.array(rows, np.int64), has_masks, tuple(map(photographs_digest, indexes)))
 

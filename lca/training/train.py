@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from lca.hardware import choose_hardware, explaining_memory
-from lca.modeling.backbones.catalogue import load_backbone
+from lca.modeling.additions.catalogue import unused_settings
+from lca.modeling.backbones.loading import load_backbone
 from lca.settings import DEFAULT_BACKBONE, HardwareOptions, RunOptions, TrainSettings
 from lca.training.run_folder import RunFolder
 from lca.training.selection import select_rows
 from lca.training.trainer import Trainer
+from lca.training.validation import Validation
+from plap.errors import refuse_unused
 from plap.files import WORK, explaining_write_errors, user_path
-from plap.options import one_or_several, take
+from plap.options import changed_fields, one_or_several, take
 from plap.progress import Progress, silent
 from plap.shards.reader import Shards, open_shards
 
@@ -34,19 +37,20 @@ def train(
     """
     hardware_options, run_options = take(HardwareOptions, options), take(RunOptions, options)
     settings = TrainSettings(**options)
+    refuse_unused(f"--method {settings.method}", **changed_fields(settings, unused_settings(settings)))
     sets = [open_shards(location, "train") for location in one_or_several(shards)]
-    validation = None if val_shards is None else open_shards(val_shards, "val")
-    data = select_rows(sets, validation, settings)
-    hardware = choose_hardware(hardware_options.device, hardware_options.precision, distributed=True)
+    held_out = None if val_shards is None else open_shards(val_shards, "val")
+    data = select_rows(sets, held_out, settings)
+    hardware = choose_hardware(**vars(hardware_options), distributed=True)
     folder = RunFolder(out or f"runs/{settings.method}")
-    trainer = Trainer(
-        settings, data, validation, load_backbone(backbone, settings.image_size, hardware), hardware, folder
-    )
+    validation = None if held_out is None else Validation(held_out, settings.protocol_spec, hardware)
+    frozen = load_backbone(backbone, settings.image_size, hardware)
+    trainer = Trainer(settings, data, validation, frozen, hardware, folder)
     local_weights = user_path(backbone)
     inputs = {
         "backbone": str(local_weights.absolute() if local_weights.exists() else backbone),
         "shards": list(map(str, sets)),
-        "val_shards": None if validation is None else str(validation),
+        "val_shards": None if held_out is None else str(held_out),
     }
 
     folder.check(trainer.identity())
@@ -57,6 +61,6 @@ def train(
         # No process reads the folder while the first may still be writing an earlier call's checkpoint.
         hardware.gather(None)
         folder.check(trainer.identity())
-        trainer.train(inputs, hardware_options.workers, run_options, progress)
+        trainer.train(inputs, run_options, progress)
     hardware.gather(None)  # The checkpoints exist when any process returns.
     return folder.path

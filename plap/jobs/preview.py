@@ -12,8 +12,8 @@ from plap.errors import bullets, refuse_unused, require
 from plap.files import OutputFile, user_path
 from plap.lighting.operations import PARAMETERS
 from plap.pictures.codecs import Pixels
+from plap.pictures.headers import open_image
 from plap.pictures.overlay import overlay, shrink
-from plap.pictures.reading import open_image
 from plap.records import Sample, Variant
 from plap.shards.reader import Shards, open_shards
 

@@ -63,7 +63,7 @@ def _verify_shard(task: tuple[Folder, Layout, Shard, bool]) -> Verified:
 
 
 def _redraw(sample: Sample, verified: Verified) -> None:
-    from plap.lighting.render import render  # only --redraw pays for loading the compiler
+    from plap.lighting.render import render  # Only --redraw pays for loading Numba.
 
     variants = [variant for variant in sample.variants if variant.operations]
     verified.without_recipe += len(sample.variants) - len(variants)

@@ -12,7 +12,8 @@ from plap.pictures.codecs import Pixels
 
 Plane = NDArray[np.float32]
 
-_BAYER_SITES = ([(0, 0)], [(0, 1), (1, 0)], [(1, 1)])  # RGGB: each colour's places in a 2 x 2 cell
+# These are the places of red, green and blue in a 2 x 2 cell of the mosaic.
+_BAYER_SITES = ([(0, 0)], [(0, 1), (1, 0)], [(1, 1)])
 
 
 def dusk(

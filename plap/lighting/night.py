@@ -10,7 +10,7 @@ from plap.lighting.noise import NORMAL_MASK, NORMALS, fill_row_with_bits
 from plap.lighting.operations import to_linear, to_srgb
 from plap.pictures.codecs import Pixels
 
-WHITE_LEVEL = 15871  # sensor units
+WHITE_LEVEL = 15871  # It is in the sensor's own units.
 LINEAR = to_linear(np.arange(256) / 255)
 SRGB = np.floor(to_srgb(np.arange(65536) / 65535) * 255 + 0.5).astype(np.uint8)
 """8-bit sRGB for 16-bit linear light."""

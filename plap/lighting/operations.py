@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.floating[Any]]
 
-HAZE_COLOUR = (0.82, 0.85, 0.88)  # ours: a pale, slightly blue grey
-FLARE_COLOUR = (1.0, 0.96, 0.82)  # the paper's
+HAZE_COLOUR = (0.82, 0.85, 0.88)  # The paper names no colour, so we chose a pale, slightly blue grey.
+FLARE_COLOUR = (1.0, 0.96, 0.82)  # This is the paper's colour.
 
 PARAMETERS: dict[str, dict[str, tuple[float, float]]] = {
     "contrast": {"factor": (0, 100)},

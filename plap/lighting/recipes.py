@@ -12,7 +12,7 @@ from plap.seeding import Draws
 Operation = dict[str, Any]
 Recipe = dict[str, list[Operation]]
 
-DUSK_LAMPS = {  # linear RGB gains left after a camera's white balance; ours
+DUSK_LAMPS = {  # These are linear RGB gains that remain after a camera's white balance. We chose them by eye.
     "neutral": (1.0, 1.0, 1.0),
     "twilight": (0.6, 0.85, 1.35),
     "sodium": (1.5, 0.8, 0.2),

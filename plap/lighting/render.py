@@ -76,7 +76,7 @@ def _tone_table(rows: Pixels, steps: Steps) -> Floats:
     """3 x 256: what the tone operations, one after another, make of each value, from 0 to 255."""
     values = _IDENTITY
     for name, parameters in steps.items():
-        if name == "contrast":  # it comes first, so the image's own mean is the right one
+        if name == "contrast":  # Contrast comes first, so the image's own mean is the right one.
             parameters = {**parameters, "mean": kernels.channel_means(rows) / 255}
         if name in TONES:
             values = TONES[name](values, **parameters).clip(0, 1)

@@ -6,9 +6,9 @@ from plap.pictures.codecs import Pixels
 from plap.pictures.similarity import EdgeField, best_match, brightness, edge_field
 
 _WORKING_SIDE = 480
-_TOLERANCE = 1  # In pixels at the working size.
+_TOLERANCE = 1  # It is in pixels at the working size.
 _LEAST_SIDE = 64  # A smaller picture has too few edges to judge by.
-_CERTAIN, _CERTAIN_IN_A_QUARTER = 25, 15  # Strengths of a match.
+_CERTAIN, _CERTAIN_IN_A_QUARTER = 25, 15  # A match this strong is no accident.
 _FLIPPED_AXES = {"is upside down": (0, 1), "is mirrored": (1,), "is flipped vertically": (0,)}
 
 

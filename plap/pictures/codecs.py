@@ -1,5 +1,6 @@
 """The two picture formats that shards hold."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 import imagecodecs
@@ -35,3 +36,27 @@ def encode(pixels: Pixels, image_format: ImageFormat) -> bytes:
 
 def encode_jpeg(pixels: Pixels, quality: int, subsampling: str) -> bytes:
     return simplejpeg.encode_jpeg(pixels, quality, "RGB", colorsubsampling=subsampling, fastdct=False)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An encoded image, upright and with no orientation tag."""
+
+    data: bytes = field(repr=False)
+
+    @property
+    def format(self) -> ImageFormat:
+        return format_of(self.data)
+
+    @property
+    def suffix(self) -> str:
+        return "jpg" if self.format == "jpeg" else "png"
+
+    @property
+    def source_format(self) -> ImageFormat:
+        """`jpeg` if the picture came from a lossy file, else `png`."""
+        return self.format
+
+    def pixels(self) -> Pixels:
+        """H x W x 3 uint8, RGB."""
+        return decode(self.data)

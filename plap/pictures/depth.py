@@ -12,8 +12,8 @@ from PIL import Image, TiffImagePlugin
 FULL_RANGE = 2**16 - 1
 SENSOR_WHITE_LEVELS = (2**10 - 1, 2**12 - 1, 2**14 - 1)
 
-_HEAD = 2**16  # Bytes in which a file's header is looked for.
-_MAX_SAMPLE_VALUE = 281  # A TIFF tag.
+_HEAD = 2**16  # A file's header is looked for in this many bytes.
+_MAX_SAMPLE_VALUE = 281  # This is the tag's number in a TIFF.
 _NETPBM_HEADER = re.compile(rb"P[56](?:(?:\s|#[^\n]*\n)+(\d+)){3}\s")
 _JPEG2000_SIZE_SEGMENT = b"\xff\x4f\xff\x51"
 

@@ -2,8 +2,8 @@
 
 from plap.errors import BadInput
 
-MAX_PIXELS = 2**28  # 268 megapixels; the largest phone sensors have 200
-MAX_SIDE = 65_500  # libjpeg's own limit
+MAX_PIXELS = 2**28  # That is 268 megapixels, and the largest phone sensors have 200.
+MAX_SIDE = 65_500  # This is libjpeg's own limit.
 MAX_INSTANCES = 100_000
 
 

@@ -7,7 +7,7 @@ _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 """The start of a JPEG segment. The excluded bytes are stuffing, padding and markers that have no segment."""
 
 _COLOUR_SEGMENTS = {0xE2: b"ICC_PROFILE\0", 0xEE: b"Adobe"}
-_JFIF_FIELDS = 12  # The identifier, version and density, which a thumbnail may follow.
+_JFIF_FIELDS = 12  # These bytes hold the identifier, version and density, and a thumbnail may follow.
 _PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"IEND", b"pHYs", b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"cICP", b"sBIT"}
 
 

@@ -1,38 +1,26 @@
 """Reading users' image files into upright 8-bit RGB pictures."""
 
-import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps
 
 from plap.errors import BadInput, require
 from plap.pictures import codecs
-from plap.pictures.codecs import ImageFormat, Pixels
+from plap.pictures.codecs import ImageFormat, Picture, Pixels
 from plap.pictures.depth import (
     FULL_RANGE,
     SENSOR_WHITE_LEVELS,
-    Depth,
     colour_channels,
     decode_values,
-    read_depth,
     to_8_bits,
 )
-from plap.pictures.limits import MAX_PIXELS, check_size
+from plap.pictures.headers import JPEGS, Header, header_of, open_image, read_file, turn_upright
 from plap.pictures.metadata import strip_metadata
-from plap.records import Picture
 
-# Pillow's own limit lies below today's phone cameras.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "AVIF", "GIF", "PPM", "JPEG2000")
-_JPEGS = ("JPEG", "MPO")  # phones write MPO: a JPEG with more pictures appended
 _LIBJPEG_DAMAGE = ("premature end", "bad huffman", "instead of rst")
 
 
@@ -52,22 +40,6 @@ class ReadOptions:
         require(self.white_level is None or self.white_level >= 1, "--white-level must be at least 1.")
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
-    width: int
-    height: int
-    """The size once upright."""
-    orientation: int
-    """The EXIF tag, 1 to 8. From 5 on, the stored picture lies on its side."""
-    depth: Depth | None = None
-    pages: int = 1
-    """Of a TIFF, or the frames of an animation. Only the first is read."""
-
-    @property
-    def stored_size(self) -> tuple[int, int]:
-        return (self.height, self.width) if self.orientation >= 5 else (self.width, self.height)
-
-
 @dataclass(frozen=True)
 class Photo(Picture):
     """A picture just read from a user's file, which keeps its pixels so that they are decoded once."""
@@ -84,21 +56,16 @@ class Photo(Picture):
         return self.decoded
 
 
-def read_header(path: Path) -> Header:
-    with open_image(path) as image:
-        return _header(image)
-
-
 def read_photo(path: Path, options: ReadOptions = ReadOptions()) -> Photo:
     """Keep the file's coded pixels where every reader agrees on them; else rewrite them losslessly."""
     data = read_file(path)
     with open_image(path, data) as image:
-        header = _header(image)
-        lossy = image.format in (*_JPEGS, "AVIF") or (image.format == "WEBP" and b"VP8 " in data[:4096])
+        header = header_of(image)
+        lossy = image.format in (*JPEGS, "AVIF") or (image.format == "WEBP" and b"VP8 " in data[:4096])
         pixels = None
         if _is_plain_png(image, header, options):
             pixels = codecs.decode(data)
-        elif image.format in _JPEGS and image.mode in ("RGB", "L"):
+        elif image.format in JPEGS and image.mode in ("RGB", "L"):
             pixels = _decode_regular_jpeg(data)
         if pixels is not None and header.orientation == 1:
             return Photo(_stored(data, options), pixels, header, lossy)
@@ -129,7 +96,7 @@ def copy_picture(path: Path, options: ReadOptions) -> Picture:
     """Like `read_photo`, but a plain PNG is only checked against its checksums, never decoded."""
     data = read_file(path)
     with open_image(path, data) as image:
-        if _is_plain_png(image, _header(image), options):
+        if _is_plain_png(image, header_of(image), options):
             image.verify()
             return Picture(_stored(data, options))
     return read_photo(path, options)
@@ -140,57 +107,6 @@ def largest_value(path: Path) -> float:
     data = read_file(path)
     with open_image(path, data) as image:
         return float(colour_channels(decode_values(image, data)).max())
-
-
-def turns(orientation: int) -> tuple[bool, bool, bool]:
-    """Whether an EXIF orientation swaps the axes, and then whether it flips x and y."""
-    return orientation >= 5, orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
-
-
-def turn_upright(array: NDArray[Any], orientation: int) -> NDArray[Any]:
-    """Apply an EXIF orientation to an H x W or H x W x C array."""
-    swaps, flips_x, flips_y = turns(orientation)
-    return (array.swapaxes(0, 1) if swaps else array)[:: -1 if flips_y else 1, :: -1 if flips_x else 1]
-
-
-def read_file(path: Path) -> bytes:
-    with _naming(path):
-        return path.read_bytes()
-
-
-@contextmanager
-def open_image(path: Path, data: bytes | None = None) -> Iterator[Image.Image]:
-    """Open a file, or its `data`. Whatever goes wrong while it is decoded becomes a `BadInput`."""
-    file = path if data is None else io.BytesIO(data)
-    with _naming(path), warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
-        check_size(path, *image.size)
-        yield image
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise BadInput("missing file", str(path)) from error
-    except Image.DecompressionBombError as error:
-        raise BadInput("image too large", f"{path} is past the limit of {MAX_PIXELS:,} pixels") from error
-    except Image.UnidentifiedImageError as error:
-        raise BadInput("unreadable file", f"{path} is not an image in {', '.join(FORMATS)}; convert it") from error
-    except (OSError, ValueError, SyntaxError, RuntimeError, EOFError, TypeError) as error:
-        raise BadInput("unreadable file", f"{path} ({error})") from error
-
-
-def _header(image: Image.Image) -> Header:
-    # The PNG plugin's own getexif decodes the whole picture, to look for a tag behind it.
-    tag = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    orientation = int(tag) if tag and tag in range(2, 9) else 1
-    width, height = image.size
-    if orientation >= 5 and image.format != "TIFF":  # Pillow reports a TIFF's size upright
-        width, height = height, width
-    if image.format in _JPEGS:
-        return Header(width, height, orientation)
-    return Header(width, height, orientation, read_depth(image), getattr(image, "n_frames", 1))
 
 
 def _is_plain_png(image: Image.Image, header: Header, options: ReadOptions) -> bool:
@@ -209,7 +125,7 @@ def _decode_regular_jpeg(data: bytes) -> Pixels | None:
         return codecs.decode(data)
     except ValueError as error:
         if any(sign in str(error).lower() for sign in _LIBJPEG_DAMAGE):
-            raise  # Pillow would paint over the hole without a word
+            raise  # Pillow would paint over the hole without a word.
         return None
 
 

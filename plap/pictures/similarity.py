@@ -1,11 +1,13 @@
 """Whether two pictures show the same view. Only edges are compared, since they survive a change of light."""
 
-import io
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from plap.pictures.headers import open_image
 
 Plane = NDArray[np.float32]
 EdgeField = NDArray[np.complex64]
@@ -55,7 +57,7 @@ def signature(plane: Plane) -> Plane:
 
 def signature_of(data: bytes) -> Plane:
     """The signature of a stored picture."""
-    with Image.open(io.BytesIO(data)) as image:
+    with open_image(Path("a stored picture"), data) as image:
         return signature(quick_brightness(image, 96))
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 from plap.pictures.limits import MAX_INSTANCES
 from plap.records import CLEAN, Category
+from plap.shards.coco_document import CocoDocument
 from plap.shards.manifest import check_inside
 from plap.shards.rows import Row, RowKey
 from plap.shards.storage import Folder
@@ -29,57 +30,41 @@ def write_coco_json(
 ) -> int:
     """Write the document to `file`, and the pictures to a subfolder. Returns the pictures' size in bytes."""
     category_ids = {category.name: category.id for category in categories}
-    images: list[Row] = []
-    annotations: list[Row] = []
+    document = CocoDocument(
+        info=credit["info"] if isinstance(credit.get("info"), dict) else {},
+        licenses=credit.get("licenses", []),
+        categories=[{"id": category.id, "name": category.name} for category in categories],
+    )
     size = 0
     for position, row in enumerate(rows):
-        clean_id = first_image_id + len(images)
-        metadata = json.loads(row["metadata"])
-        for holder in (row, *row["variants"]):
-            image_id = first_image_id + len(images)
-            data = holder["image"]["bytes"]
-            # Named by position: a sample's id is user text, which need not be a safe file name.
-            file_name = f"{subfolder}/{position:05d}-{holder['image']['path']}"
-            folder.write(file_name, data)
-            size += len(data)
-            image = {
-                "id": image_id,
-                "file_name": file_name,
-                "width": row["width"],
-                "height": row["height"],
-                **({"license": metadata["license"]} if "license" in metadata else {}),
-                "sample_id": row["id"],
-                "clean_image_id": clean_id,
-            }
-            if holder is row:
-                image |= {"condition": CLEAN, "sha256": row["image_sha256"], "metadata": metadata}
-                image |= {field: row[field] for field in _SAMPLE_FIELDS}
-            else:
-                image |= {"condition": holder["severity"], "sha256": hashlib.sha256(data).hexdigest()}
-                image |= {"index": holder["index"], "lighting": json.loads(holder["lighting"])}
-            images.append(image)
-            annotations += [
-                {
-                    "id": (image_id - 1) * MAX_INSTANCES + number,
-                    "image_id": image_id,
-                    "category_id": category_ids[instance["category"]],
-                    "segmentation": instance["segmentation"],
-                    "area": instance["area"],
-                    "bbox": instance["bbox"],
-                    "iscrowd": int(instance["is_crowd"]),
-                }
-                for number, instance in enumerate(row["instances"], 1)
-            ]
-    document = {
-        "info": credit["info"] if isinstance(credit.get("info"), dict) else {},
-        "licenses": credit.get("licenses", []),
-        "categories": [{"id": category.id, "name": category.name} for category in categories],
-        "images": images,
-        "annotations": annotations,
-    }
-    # ASCII, since pycocotools opens files in the system's encoding.
-    file.write(json.dumps(document, separators=(",", ":")).encode())
+        clean_id = first_image_id + len(document.images)
+        for variant in (None, *row["variants"]):
+            image_id = first_image_id + len(document.images)
+            picture = (variant or row)["image"]
+            # The name is the position, because a sample's id is the user's text and need not be a safe file name.
+            file_name = f"{subfolder}/{position:05d}-{picture['path']}"
+            folder.write(file_name, picture["bytes"])
+            size += len(picture["bytes"])
+            document.add_image(image_id, file_name, row["width"], row["height"], **_fields(row, variant, clean_id))
+            for number, instance in enumerate(row["instances"], 1):
+                annotation_id = (image_id - 1) * MAX_INSTANCES + number
+                document.add_annotation(
+                    annotation_id, category_ids[instance["category"]], instance, instance["is_crowd"]
+                )
+    file.write(document.encode())
     return size
+
+
+def _fields(row: Row, variant: Row | None, clean_id: int) -> Row:
+    """What the COCO image of a row's clean picture, or of one of its variants, holds beyond COCO's own fields."""
+    metadata = json.loads(row["metadata"])
+    fields = {"license": metadata["license"]} if "license" in metadata else {}
+    fields |= {"sample_id": row["id"], "clean_image_id": clean_id}
+    if variant is None:
+        fields |= {"condition": CLEAN, "sha256": row["image_sha256"], "metadata": metadata}
+        return fields | {name: row[name] for name in _SAMPLE_FIELDS}
+    fields |= {"condition": variant["severity"], "sha256": hashlib.sha256(variant["image"]["bytes"]).hexdigest()}
+    return fields | {"index": variant["index"], "lighting": json.loads(variant["lighting"])}
 
 
 class CocoJsonShard:
@@ -116,7 +101,10 @@ class CocoJsonShard:
         }
 
     def keys(self) -> list[RowKey]:
-        return [RowKey(c["sample_id"], c["sha256"], c["objects"], c["input_digest"]) for c, *_ in self.images]
+        cleans = [pictures[0] for pictures in self.images]
+        return [
+            RowKey(clean["sample_id"], clean["sha256"], clean["objects"], clean["input_digest"]) for clean in cleans
+        ]
 
     def picture_hashes(self) -> dict[str, str]:
         images = [image for pictures in self.images for image in pictures]

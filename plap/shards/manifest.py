@@ -7,11 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from plap.errors import DamagedShards, PlapError, require
-from plap.files import WORK
+from plap.files import MANIFEST, WORK
 from plap.records import Category, Sample
 from plap.shards.storage import Folder
 
-MANIFEST = "manifest.json"
 FORMAT = "plap-shards"
 VERSION = 1
 

@@ -16,7 +16,7 @@ from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.rows import RowKey, from_row
 from plap.shards.storage import Folder
 
-_MOST_OPEN = 32  # keeps file handles and memory flat however many shards there are
+_MOST_OPEN = 32  # A bound keeps file handles and memory flat, however many shards there are.
 
 
 class ShardSet:
@@ -81,7 +81,7 @@ class ShardSet:
         return hashlib.sha256("".join(shard.sha256 for shard in self.manifest.shards).encode()).hexdigest()
 
     def _shard(self, number: int) -> OpenShard:
-        key = os.getpid(), number  # a forked worker must not share its parent's file positions
+        key = os.getpid(), number  # A forked worker must not share its parent's file positions.
         shard = self._open.pop(key, None) or open_shard(
             self.folder, self.manifest.layout, self.manifest.shards[number].path
         )

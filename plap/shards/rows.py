@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from plap.pictures.codecs import Picture
 from plap.pictures.masks import Rle
-from plap.records import Instance, Picture, Sample, Variant
+from plap.records import Instance, Sample, Variant
+from plap.shards.coco_document import mask_fields
 
 Row = dict[str, Any]
 
@@ -34,13 +36,7 @@ def to_row(sample: Sample, input_digest: str) -> Row:
         "height": sample.height,
         "image": _picture(sample.image, "clean"),
         "instances": [
-            {
-                "category": instance.category,
-                "is_crowd": instance.is_crowd,
-                "segmentation": instance.rle.to_coco(),
-                "area": instance.rle.area,
-                "bbox": instance.rle.box,
-            }
+            {"category": instance.category, "is_crowd": instance.is_crowd, **mask_fields(instance.rle)}
             for instance in sample.instances
         ],
         "ignore": sample.ignore and sample.ignore.to_coco(),
@@ -88,7 +84,7 @@ def from_row(row: Row) -> Sample:
 
 
 def _picture(picture: Picture, name: str) -> Row:
-    return {"bytes": picture.data, "path": f"{name}.{'jpg' if picture.format == 'jpeg' else 'png'}"}
+    return {"bytes": picture.data, "path": f"{name}.{picture.suffix}"}
 
 
 def _checksum(row: Row) -> str:

@@ -59,7 +59,7 @@ class Folder:
         try:
             if "://" in self.location:
                 self._fs, self.root = fsspec.url_to_fs(self.location, use_listings_cache=False)
-            else:  # fsspec would read "::" in a plain path as a chain of URLs
+            else:  # fsspec would read "::" in a plain path as a chain of URLs.
                 self._fs, self.root = LocalFileSystem(), user_path(location).absolute().as_posix()
         except (ImportError, ValueError) as error:
             raise PlapError(f'Cannot open {location}: {error}. For s3://, run: pip install ".[s3]"') from error
@@ -139,7 +139,7 @@ class Folder:
 
     def claim(self, name: str, data: bytes) -> None:
         """Write a file, raising `FileExistsError` if another writer was first."""
-        if self.is_local:  # `lock` already keeps others out
+        if self.is_local:  # `lock` already keeps others out.
             self.write(name, data, durable=True)
         else:
             with self._access():

@@ -13,17 +13,17 @@ from typing import Any
 
 import xxhash
 
-from plap.files import WORK
-from plap.pictures.reading import Header, ReadOptions
+from plap.files import MANIFEST, PREDICTIONS_MARK, WORK
+from plap.pictures.headers import Header
+from plap.pictures.reading import ReadOptions
 from plap.records import Category, Sample
-from plap.shards.manifest import MANIFEST
 
 Dropped = Counter[str]
 """Labels left out, counted by reason."""
 
-PREDICTIONS_MARK = ".lca-predictions"
 IMAGE_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .tif .tiff .webp .bmp .avif .gif .ppm .pgm .jp2".split()
-IMAGE_SUFFIXES += ".heic .heif .jxl .exr".split()  # not readable, but never to be passed over in silence
+# These cannot be read, but they are listed so that they get a message.
+IMAGE_SUFFIXES += ".heic .heif .jxl .exr".split()
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,10 @@ class Source:
     """The source's own `info` and `licenses`."""
     options: dict[str, Any] = field(default_factory=dict)
     """The choices that shaped how it was read."""
+    severities: list[str] = field(default_factory=list)
+    """The levels of the variants that its samples will have, mildest first."""
+    most_variants: int = 0
+    """The most variants that any one sample will have."""
 
 
 def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]]]:
@@ -84,14 +88,14 @@ def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]
     seen = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
-        ours = WORK in folders or (MANIFEST in files and any(file.startswith("shard-") for file in files))
-        ours = ours or (PREDICTIONS_MARK in files and folder != root)
-        if ours or folder.resolve() in seen:
+        is_shard_set = WORK in folders or (MANIFEST in files and any(file.startswith("shard-") for file in files))
+        is_predictions = PREDICTIONS_MARK in files and folder != root
+        if is_shard_set or is_predictions or folder.resolve() in seen:
             folders.clear()
             continue
         seen.add(folder.resolve())
         deeper = depth is None or len(folder.relative_to(root).parts) < depth
-        folders[:] = sorted(f for f in folders if deeper and not f.startswith((".", "__MACOSX")))
+        folders[:] = sorted(inner for inner in folders if deeper and not inner.startswith((".", "__MACOSX")))
         yield folder, sorted(file for file in files if not file.startswith("."))
 
 

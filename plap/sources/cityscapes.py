@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from plap.errors import BadInput, PlapError
+from plap.pictures.headers import Header, open_image, read_header
 from plap.pictures.masks import Rle, split_label_map
-from plap.pictures.reading import Header, ReadOptions, open_image, read_header, read_photo
+from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Category, Instance, Sample
 from plap.sources.base import Dropped, Item, Source
+from plap.sources.options import SourceOptions
 from plap.sources.orientation import mask_orientation
 
 CLASSES = {24: "person", 25: "rider", 26: "car", 27: "truck", 28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle"}
@@ -59,8 +61,12 @@ def find_part(root: Path, part: str) -> Path | None:
     return next((path for path in (root / part, root / f"{part}_trainvaltest" / part) if path.is_dir()), None)
 
 
-def open_cityscapes(root: Path, split: str | None = None) -> Source:
-    split = split or "train"
+def holds_cityscapes(root: Path) -> bool:
+    return find_part(root, "leftImg8bit") is not None
+
+
+def open_cityscapes(options: SourceOptions) -> Source:
+    root, split = options.folder, options.split or "train"
     images, masks = find_part(root, "leftImg8bit"), find_part(root, "gtFine")
     if not images or not masks:
         raise PlapError(f"{root} needs both leftImg8bit and gtFine, from https://www.cityscapes-dataset.com.")

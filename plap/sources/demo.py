@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plap.pictures import codecs
+from plap.pictures.codecs import Picture
+from plap.pictures.headers import Header
 from plap.pictures.masks import split_label_map
-from plap.pictures.reading import Header, ReadOptions
-from plap.records import Instance, Picture, Sample, number_categories
+from plap.pictures.reading import ReadOptions
+from plap.records import Instance, Sample, number_categories
 from plap.seeding import Draws
 from plap.sources.base import Dropped, Item, Source
+from plap.sources.options import SourceOptions
 
 SHAPES = ["ball", "box", "ring", "star"]
 DEFAULT_COUNT = 32
@@ -63,9 +66,11 @@ class DemoItem(Item):
         )
 
 
-def open_demo(split: str | None = None, count: int | None = None, seed: int = 0) -> Source:
-    split = split or "train"
-    items = [DemoItem(f"demo-{split}-{number:06d}", (), seed) for number in range(count or DEFAULT_COUNT)]
+def open_demo(options: SourceOptions) -> Source:
+    split = options.split or "train"
+    items = [
+        DemoItem(f"demo-{split}-{number:06d}", (), options.seed) for number in range(options.count or DEFAULT_COUNT)
+    ]
     return Source(dataset="demo", split=split, items=items, categories=number_categories(SHAPES))
 
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from plap.errors import bullets
-from plap.pictures.reading import Header, ReadOptions, read_header, read_photo
+from plap.pictures.headers import Header, read_header
+from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Sample
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name, walk
 from plap.sources.mask_folders import find_mask_folders
+from plap.sources.options import SourceOptions
 
 log = logging.getLogger("plap")
 
@@ -29,7 +31,7 @@ class FolderItem(Item):
         return Sample(id=self.id, image=photo, width=width, height=height, metadata={"file_name": self.file_name})
 
 
-def list_images(root: Path) -> list[FolderItem]:
+def _list_images(root: Path) -> list[FolderItem]:
     """The images under a folder, or the one that `root` is."""
     if root.is_file():
         return [FolderItem(tidy_name(root.stem), (root,), tidy_name(root.name))]
@@ -39,9 +41,10 @@ def list_images(root: Path) -> list[FolderItem]:
     ]
 
 
-def open_folder(root: Path, split: str | None = None) -> Source:
+def open_folder(options: SourceOptions) -> Source:
+    root = options.folder
     raw = sum(name.lower().endswith(_CAMERA_RAW) for _, names in walk(root) for name in names)
-    items = list_images(root)
+    items = _list_images(root)
     photographs = items
     if root.is_dir() and (mask_folders := find_mask_folders(root, (item.files[0] for item in items))):
         photographs = [item for item in items if not any(map(item.files[0].is_relative_to, mask_folders))]
@@ -51,4 +54,4 @@ def open_folder(root: Path, split: str | None = None) -> Source:
             bullets(mask_folders),
         )
     dropped = Counter({"camera RAW file": raw, "file in a folder of masks": len(items) - len(photographs)})
-    return Source(dataset="folder", split=split or "train", items=photographs, dropped=dropped)
+    return Source(dataset="folder", split=options.split or "train", items=photographs, dropped=dropped)

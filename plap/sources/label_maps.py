@@ -1,12 +1,13 @@
 """Masks that are kept as pictures, in which each value or colour is a label."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plap.errors import BadInput
-from plap.pictures.reading import open_image
+from plap.pictures.headers import open_image
 
 IS_COLOUR = 1 << 24
 """Marks a packed RGB value, so that it cannot be taken for a palette index."""
@@ -15,8 +16,9 @@ BLACK = IS_COLOUR
 BACKGROUNDS = (0, BLACK)
 
 
-def pack_colour(red: int, green: int, blue: int) -> int:
-    return IS_COLOUR | red << 16 | green << 8 | blue
+def pack_colour(red: Any, green: Any, blue: Any) -> Any:
+    """One integer for a colour, or an array of them for arrays."""
+    return IS_COLOUR | (red << 16) | (green << 8) | blue
 
 
 def read_label_map(path: Path) -> NDArray[np.int32]:
@@ -27,4 +29,4 @@ def read_label_map(path: Path) -> NDArray[np.int32]:
         if mask.mode not in ("RGB", "RGBA"):
             return np.asarray(mask.getchannel(0) if mask.mode == "LA" else mask).astype(np.int32)
         colours = np.asarray(mask).astype(np.int32)
-    return IS_COLOUR | colours[..., 0] << 16 | colours[..., 1] << 8 | colours[..., 2]
+    return pack_colour(colours[..., 0], colours[..., 1], colours[..., 2])

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from plap.errors import BadInput, bullets, require
+from plap.pictures.headers import Header, read_header, turn_upright
 from plap.pictures.masks import split_label_map
-from plap.pictures.reading import Header, ReadOptions, read_header, read_photo, turn_upright
+from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample, number_categories
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
 from plap.sources.label_maps import BACKGROUNDS, read_label_map
-from plap.sources.orientation import ExifMasks, mask_orientation
+from plap.sources.options import ExifMasks, SourceOptions
+from plap.sources.orientation import mask_orientation
 
 CATEGORY = "object"
 
@@ -50,7 +52,8 @@ class MaskItem(Item):
         )
 
 
-def open_masks(root: Path, split: str | None = None, exif_masks: ExifMasks | None = None) -> Source:
+def open_masks(options: SourceOptions) -> Source:
+    root, split, exif_masks = options.folder, options.split, options.exif_masks
     base = root / split if split and (root / split).is_dir() else root
     folders = sorted(path for path in base.iterdir() if path.is_dir())
     image_folders = [folder for folder in folders if folder.name.lower() in _IMAGE_FOLDERS]

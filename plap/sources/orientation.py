@@ -1,13 +1,11 @@
 """Which way a mask lies on a photograph that has an EXIF rotation. Labelling tools disagree."""
 
 from pathlib import Path
-from typing import Literal
 
 from plap.errors import BadInput, PlapError
+from plap.pictures.headers import Header, turn_upright
 from plap.pictures.masks import Rle
-from plap.pictures.reading import Header, turn_upright
-
-ExifMasks = Literal["upright", "stored"]
+from plap.sources.options import ExifMasks
 
 
 def mask_orientation(

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from plap.errors import bullets, require
-from plap.files import LITTER, WORK, refuse_foreign
-from plap.shards.manifest import MANIFEST, Manifest, read_manifest
+from plap.files import LITTER, MANIFEST, WORK, refuse_foreign
+from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.storage import Folder
 from plap.writing.tasks import RELEASE, Receipt
 
@@ -33,7 +33,8 @@ class Journal:
         if self.overwrite or MANIFEST not in names:
             refuse_foreign(self.folder, "a shard set", foreign)
         if self.overwrite:
-            if MANIFEST in names and names <= {MANIFEST, WORK}:  # with no shard beside it, it may be someone else's
+            # A manifest with no shard beside it may be someone else's.
+            if MANIFEST in names and names <= {MANIFEST, WORK}:
                 read_manifest(self.folder)
             return None
         manifest = read_manifest(self.folder) if MANIFEST in names else None
@@ -62,7 +63,8 @@ class Journal:
         receipts = []
         for name in self.folder.sizes(WORK):
             if name.endswith(".receipt.json"):
-                with suppress(msgspec.DecodeError):  # emptied by a power cut; its shard is made again
+                # A power cut may have emptied it, and then its shard is made again.
+                with suppress(msgspec.DecodeError):
                     receipts.append(msgspec.json.decode(self.folder.read(f"{WORK}/{name}"), type=Receipt))
         # Another release may read the same inputs differently, and one set must not mix two readings.
         return {receipt.shard.path: receipt for receipt in receipts if receipt.release == RELEASE}

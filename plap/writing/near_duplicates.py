@@ -10,7 +10,7 @@ from PIL import Image
 
 from plap.errors import BadInput
 from plap.grouping import natural_key
-from plap.pictures.reading import open_image
+from plap.pictures.headers import open_image
 from plap.pictures.similarity import SIGNATURE_LENGTH, Plane, best_match, edge_field, quick_brightness, signature
 from plap.progress import Progress
 from plap.sources.base import Item

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from plap.errors import require, require_choice
+from plap.files import MANIFEST
 from plap.pictures.reading import ReadOptions
 from plap.progress import Progress, silent
 from plap.records import Sample
-from plap.shards.manifest import MANIFEST, Layout
+from plap.shards.manifest import Layout
 from plap.shards.reader import ShardSet
 from plap.shards.storage import Folder
 from plap.sources.base import Dropped, Item, Source
@@ -18,22 +19,6 @@ from plap.sources.checking import check_items
 from plap.writing.holdout import split_source
 from plap.writing.workers import Workers
 from plap.writing.writer import Job, Writer
-
-
-class OutputOptions(TypedDict, total=False):
-    out: str | Path | None
-    format: Layout
-    shard_size: int | None
-    limit: int | None
-    val_fraction: float | None
-    group_by: str | None
-    skip_bad: bool
-    overwrite: bool
-    white_level: int | None
-    keep_metadata: bool
-    workers: int | None
-    scheduler: str | None
-    progress: Progress
 
 
 @dataclass(frozen=True)
@@ -78,49 +63,46 @@ class Output:
     def write(
         self,
         source: Source,
-        workers: Workers,
-        *,
-        transform: Callable[[Sample], Sample] | None = None,
         settings: dict[str, Any],
-        severities: list[str],
-        most_pictures: int,
+        workers: Workers,
+        transform: Callable[[Sample], Sample] | None = None,
     ) -> dict[str, ShardSet]:
-        """Write the source as one set, or as two with `val_fraction`. Returns them by split."""
-        source = replace(source, items=sorted(source.items, key=lambda item: item.id)[: self.limit])
-        require(source.items, f"The {source.dataset} source has no images in the split {source.split!r}.")
-        options = ReadOptions(white_level=self.white_level, keep_metadata=self.keep_metadata)
-        left_out = check_items(source.items, options, self.skip_bad, self.progress)
-        source = replace(source, dropped=source.dropped + left_out)
-        parts = [source]
-        if self.val_fraction:
-            parts = split_source(source, self.val_fraction, self.group_by, workers, self.progress)
-        if self.val_fraction and self.out is not None:
-            require(
-                MANIFEST not in Folder(self.out).sizes(), f"{self.out} is a shard set already. Choose another --out."
-            )
-        settings = {**settings, **source.options, "val_fraction": self.val_fraction, "group_by": self.group_by}
-        settings |= {"white_level": self.white_level, "keep_metadata": self.keep_metadata}
-        # Both are planned before either is written, so that a refusal comes first.
-        writers = {
-            part.split: Writer(
-                Job(
-                    source=part,
-                    out=self._location(part),
-                    make=_Make(options, transform),
-                    settings=settings,
-                    severities=severities,
-                    most_pictures=most_pictures,
-                    layout=self.format,
-                    shard_size=self.shard_size,
-                    skip_bad=self.skip_bad,
-                    overwrite=self.overwrite,
-                ),
-                workers,
-                self.progress,
+        """Write the source as one set, or as two with `val_fraction`. Returns them by split.
+
+        `settings` are the producer's own, and `transform` is applied to each sample as it is loaded.
+        """
+        reading = ReadOptions(white_level=self.white_level, keep_metadata=self.keep_metadata)
+        parts = self._parts(source, reading, workers)
+        settings = settings | source.options
+        settings |= {name: getattr(self, name) for name in ("val_fraction", "group_by", "white_level", "keep_metadata")}
+        jobs = [
+            Job(
+                source=part,
+                out=self._location(part),
+                make=_Make(reading, transform),
+                settings=settings,
+                layout=self.format,
+                shard_size=self.shard_size,
+                skip_bad=self.skip_bad,
+                overwrite=self.overwrite,
             )
             for part in parts
-        }
+        ]
+        # Both sets are planned before either is written, so that a refusal comes first.
+        writers = {job.source.split: Writer(job, workers, self.progress) for job in jobs}
         return {split: writer.run() for split, writer in writers.items()}
+
+    def _parts(self, source: Source, reading: ReadOptions, workers: Workers) -> list[Source]:
+        """The source's first `limit` items, checked, and split into train and val if that was asked for."""
+        items = sorted(source.items, key=lambda item: item.id)[: self.limit]
+        require(items, f"The {source.dataset} source has no images in the split {source.split!r}.")
+        left_out = check_items(items, reading, self.skip_bad, self.progress)
+        source = replace(source, items=items, dropped=source.dropped + left_out)
+        if not self.val_fraction:
+            return [source]
+        is_a_set = self.out is not None and MANIFEST in Folder(self.out).sizes()
+        require(not is_a_set, f"{self.out} is a shard set already. Choose another --out.")
+        return split_source(source, self.val_fraction, self.group_by, workers, self.progress)
 
     def _location(self, source: Source) -> str:
         if self.out is None:

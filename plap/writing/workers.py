@@ -25,7 +25,7 @@ class Workers:
 
     def __init__(self, count: int | None = None, scheduler: str | None = None) -> None:
         require(count is None or count >= 1, "--workers must be at least 1.")
-        refuse_unused("--scheduler", workers=count if scheduler else None)
+        refuse_unused("--scheduler", workers=bool(scheduler) and (count or 1) > 1)
         self.count = count or loky.cpu_count()
         self.scheduler = scheduler
         self._executor: Executor | None = None
@@ -51,9 +51,11 @@ class Workers:
         window = 1024 if self.scheduler else 2 * self.count
         running: set[Future[Result]] = set()
         try:
-            while running := running | {
-                self._executor.submit(function, task) for task in islice(tasks, window - len(running))
-            }:
+            while True:
+                more = islice(tasks, window - len(running))
+                running |= {self._executor.submit(function, task) for task in more}
+                if not running:
+                    return
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
                 for future in finished:
                     yield future.result()

@@ -13,9 +13,9 @@ from typing import Any
 import xxhash
 
 from plap.errors import bullets, require
-from plap.files import WORK, explaining_write_errors
+from plap.files import MANIFEST, WORK, explaining_write_errors
 from plap.progress import Progress, readable_size
-from plap.shards.manifest import MANIFEST, Counts, Layout, Manifest, Shard
+from plap.shards.manifest import Counts, Layout, Manifest, Shard
 from plap.shards.reader import ShardSet
 from plap.shards.storage import Folder
 from plap.sources.base import Item, Source
@@ -26,9 +26,9 @@ from plap.writing.workers import Workers
 log = logging.getLogger("plap")
 
 _LIBRARIES = ("plap-lca", "pillow", "simplejpeg", "imagecodecs", "pyarrow", "pycocotools")
-_INPUT_PER_SHARD = 2**24  # bytes; three variants make a shard of 50 to 100 MB
+_INPUT_PER_SHARD = 2**24  # With three variants, this many bytes of input make a shard of 50 to 100 MB.
 _MOST_PER_SHARD = 64
-_LARGE_RUN = 200e6  # bytes of input
+_LARGE_RUN = 200e6  # From this many bytes of input, the expected size is announced.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +40,6 @@ class Job:
     make: MakeSample
     settings: dict[str, Any]
     """All that shapes the samples, apart from the inputs. A rerun must have the same."""
-    severities: list[str]
-    most_pictures: int
-    """Of one sample, the clean one included."""
     layout: Layout
     shard_size: int | None
     skip_bad: bool
@@ -99,7 +96,7 @@ class Writer:
                 make=self.job.make,
                 skip_bad=self.job.skip_bad,
                 overwrite=self.job.overwrite,
-                first_image_id=start * self.job.most_pictures + 1,
+                first_image_id=start * (1 + self.job.source.most_variants) + 1,
                 categories=self.job.source.categories,
                 credit=self.job.source.credit,
             )
@@ -111,7 +108,8 @@ class Writer:
         intact = set()
         work = [(self.tasks[shard.path], shard) for shard in shards]
         for done, (name, is_intact) in enumerate(self.workers.map(recheck_shard, work), 1):
-            intact |= {name} if is_intact else set()
+            if is_intact:
+                intact.add(name)
             self.progress("Checking earlier shards", done, len(work))
         return intact
 
@@ -149,7 +147,9 @@ class Writer:
         # The disk catches up in the background while the next shard is made.
         with ThreadPoolExecutor(1) as disk:
             flushes = [disk.submit(self._flush, name) for name in skip]
-            for receipt in self.workers.map(write_shard, [self.tasks[n] for n in self.tasks if n not in skip]):
+            for receipt in self.workers.map(
+                write_shard, [task for name, task in self.tasks.items() if name not in skip]
+            ):
                 name = receipt.shard.path
                 self.journal.record(receipt)
                 flushes.append(disk.submit(self._flush, name))
@@ -183,7 +183,7 @@ class Writer:
             dataset=source.dataset,
             split=source.split,
             settings=self.journal.settings,
-            severities=[name for name in self.job.severities if name in counts.variants],
+            severities=[name for name in source.severities if name in counts.variants],
             categories=source.categories,
             credit=source.credit,
             libraries={name: version(name) for name in _LIBRARIES},
@@ -197,12 +197,12 @@ def _input_size(items: Sequence[Item]) -> int:
     size = 0
     for item in items:
         for path in item.files:
-            with suppress(OSError):  # `check` reports it
+            with suppress(OSError):  # A missing file is reported when its item is checked.
                 size += path.stat().st_size
     return size
 
 
 def _default_shard_size(mean_input: float) -> int:
-    """A power of two, so that mending one bad file all but never changes the plan."""
+    """A power of two, so that fixing one bad file all but never changes the plan."""
     fitting = max(1, int(_INPUT_PER_SHARD / max(1, mean_input)))
-    return min(_MOST_PER_SHARD, 1 << fitting.bit_length() - 1)
+    return min(_MOST_PER_SHARD, 2 ** (fitting.bit_length() - 1))

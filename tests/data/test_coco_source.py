@@ -19,8 +19,8 @@ from datasets_on_disk import (
     save_json,
 )
 from plap import PlapError
+from plap.pictures.headers import turn_upright
 from plap.pictures.masks import Rle
-from plap.pictures.reading import turn_upright
 
 MASK = polygon_mask([TRIANGLE])
 RUNS = Rle.from_mask(MASK).runs().tolist()

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 
 from datasets_on_disk import generated, noise, save_image
 from plap import BadInput, PlapError
-from plap.pictures.reading import read_header, read_photo, turn_upright
+from plap.pictures.headers import read_header, turn_upright
+from plap.pictures.reading import read_photo
 
 
 def stored(**options):

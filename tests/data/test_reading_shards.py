@@ -16,6 +16,7 @@ from plap.jobs.generate import Relight
 from plap.pictures import codecs
 from plap.pictures.reading import ReadOptions
 from plap.sources.demo import open_demo
+from plap.sources.options import SourceOptions
 
 both_layouts = pytest.mark.parametrize("layout", ["parquet", "coco"])
 
@@ -30,7 +31,7 @@ def demo_set(layout, **options):
     seed=st.integers(0, 2**32), level=st.sampled_from(["mild", "moderate", "severe", "dusk", "night"]), split=st.text()
 )
 def test_both_layouts_round_trip(layout, seed, level, split):
-    source = open_demo(split, 2, seed)
+    source = open_demo(SourceOptions(split=split, count=2, seed=seed))
     relight = Relight(plap.load_levels(), [level], 2, seed, None)
     made = [relight(item.load(source.dropped, ReadOptions())) for item in source.items]
     with tempfile.TemporaryDirectory() as out:

@@ -180,7 +180,7 @@ def test_changed_inputs_are_refused_by_name(begin, changed):
         write()
 
 
-def test_a_bad_file_found_late_can_be_mended_and_the_run_resumed():
+def test_a_bad_file_found_late_can_be_fixed_and_the_run_resumed():
     good = Path("export/e.jpg").read_bytes()
     Path("export/e.jpg").write_bytes(good[:-300])
     with pytest.raises(PlapError, match=r"e\.jpg"):

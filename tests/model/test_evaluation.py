@@ -29,11 +29,13 @@ def test_scores_are_those_of_a_plain_sam_predictor_loop(demo, tiny_sam, with_voi
     predictor, framing = SamPredictor(read_sam(tiny_sam)), Framing(256, 256, False)
     for row in rows.to_pylist()[::4]:
         sample = shards[row["sample"]]
-        cue = Scoring(shards, framing).cues(sample)[row["instance"]]
-        scale = framing.scale((sample.height, sample.width))
-        prompt = {"box": cue.box / np.tile(scale, 2)} if "box" in row["prompt"] else {}
+        drawn = Scoring(shards, framing).object_prompts(sample)[row["instance"]]
+        scale = framing.placement((sample.height, sample.width)).scale
+        prompt = {"box": drawn.box / np.tile(scale, 2)} if "box" in row["prompt"] else {}
         prompt |= (
-            {"point_coords": np.array([cue.on_object]) / scale, "point_labels": [1]} if "point" in row["prompt"] else {}
+            {"point_coords": np.array([drawn.positive_point]) / scale, "point_labels": [1]}
+            if "point" in row["prompt"]
+            else {}
         )
         predictor.set_image((sample if row["variant"] < 0 else sample.variants[row["variant"]]).image.pixels())
         masks, scores, _ = predictor.predict(**prompt, multimask_output=row["prompt"] == "point")

@@ -1,4 +1,4 @@
-"""Whatever would make a score mislead is counted, named or refused."""
+"""Whatever would make a score mislead is valid_pixels, named or refused."""
 
 import json
 from pathlib import Path

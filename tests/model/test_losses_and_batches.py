@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from datasets_on_disk import generated
 from lca import TrainSettings
-from lca.data.prompts import draw_cues
+from lca.data.prompts import draw_prompt
 from lca.modeling.placement import Framing
 from lca.training.batches import Batches
 from lca.training.losses import distillation_loss, iou_head_loss, mask_losses, segmentation_loss
@@ -19,33 +19,38 @@ from plap.seeding import Draws
     arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)).filter(lambda m: m.any() and not m.all()),
     st.integers(),
 )
-def test_cues_lie_where_they_claim(mask, seed):
+def test_prompts_lie_where_they_claim(mask, seed):
     longest = max(mask.shape)
-    cues = draw_cues(Rle.from_mask(mask), Framing(2 * longest, 2 * longest, stretch=False), Draws(seed))
-    assert mask[round(cues.on_object[1] / 2), round(cues.on_object[0] / 2)]
-    assert not mask[round(cues.off_object[1] / 2), round(cues.off_object[0] / 2)]
+    prompt = draw_prompt(
+        Rle.from_mask(mask), Framing(2 * longest, 2 * longest, False).placement(mask.shape), Draws(seed)
+    )
+    assert mask[round(prompt.positive_point[1] / 2), round(prompt.positive_point[0] / 2)]
+    assert not mask[round(prompt.negative_point[1] / 2), round(prompt.negative_point[0] / 2)]
     rows, columns = np.nonzero(mask)
-    assert cues.box == [2 * columns.min(), 2 * rows.min(), 2 * columns.max() + 2, 2 * rows.max() + 2]
+    assert prompt.box == [2 * columns.min(), 2 * rows.min(), 2 * columns.max() + 2, 2 * rows.max() + 2]
 
 
 def test_every_pixel_of_an_object_can_be_clicked():
     mask = np.eye(5, dtype=bool) | np.eye(5, k=1, dtype=bool)
-    clicks = {tuple(draw_cues(Rle.from_mask(mask), Framing(5, 5, False), Draws(n)).on_object) for n in range(200)}
+    clicks = {
+        tuple(draw_prompt(Rle.from_mask(mask), Framing(5, 5, False).placement((5, 5)), Draws(n)).positive_point)
+        for n in range(200)
+    }
     assert len(clicks) == mask.sum()
 
 
 def test_the_segmentation_loss_is_bce_plus_dice_on_the_counted_pixels():
     logits, targets = torch.randn(8, 8), (torch.rand(8, 8) > 0.5).float()
-    counted = torch.zeros(8, 8)
-    counted[:5] = 1
+    valid_pixels = torch.zeros(8, 8)
+    valid_pixels[:5] = 1
     own, truth = logits[:5], targets[:5]
     dice = 1 - (2 * (own.sigmoid() * truth).sum() + 1) / (own.sigmoid().sum() + truth.sum() + 1)
     expected = torch.nn.functional.binary_cross_entropy_with_logits(own, truth) + dice
-    torch.testing.assert_close(segmentation_loss(logits, targets, counted), expected)
+    torch.testing.assert_close(segmentation_loss(logits, targets, valid_pixels), expected)
 
 
-@pytest.mark.parametrize(("ambiguous", "trained"), [(True, [2]), (False, [0, 2])])
-def test_both_streams_train_the_same_outputs(ambiguous, trained):
+@pytest.mark.parametrize(("multimask", "trained"), [(True, [2]), (False, [0, 2])])
+def test_both_streams_train_the_same_outputs(multimask, trained):
     targets = torch.zeros(1, 8, 8)
     targets[:, :4] = 1
     logits = torch.full((2, 1, 4, 8, 8), -1.0)
@@ -57,7 +62,7 @@ def test_both_streams_train_the_same_outputs(ambiguous, trained):
         torch.zeros(1, 4),
         targets,
         torch.ones(1, 8, 8),
-        ambiguous=ambiguous,
+        multimask=multimask,
         clean_weight=0.7,
     )
     sum(losses).backward()
@@ -96,27 +101,29 @@ def test_an_epoch_visits_each_image_once_and_the_curriculum_adds_levels(batches)
     steps = list(map(batches(), range(12)))
     epochs = [steps[start].keys[:3] + steps[start + 1].keys[:3] for start in range(0, 12, 2)]
     assert all(len(set(epoch)) == 6 for epoch in epochs) and epochs[0] != epochs[1]
-    levels = [{key[-1] for batch in part for key in batch.keys[3:]} for part in (steps[:6], steps[6:])]
-    assert levels == [{"0"}, {"0", "1"}]
+    levels = [{key.variant for batch in part for key in batch.keys[3:]} for part in (steps[:6], steps[6:])]
+    assert levels == [{0}, {0, 1}]
     assert [batch.kind for batch in steps[:3]] == ["box+point", "box", "point"]
-    assert all(batch.owners.bincount().tolist() == [2, 2, 2] for batch in steps)
+    assert all(batch.pair_indices.bincount().tolist() == [2, 2, 2] for batch in steps)
 
 
 def test_processes_share_out_the_same_batch(batches):
-    whole, share = batches()(4), batches(share=slice(1, None, 2))(4)
+    whole, share = batches()(4), batches(rank=1, world_size=2)(4)
     assert share.keys == whole.keys[1::3]
-    torch.testing.assert_close(share.prompts.boxes, whole.prompts.boxes[whole.owners == 1])
+    torch.testing.assert_close(share.prompts.boxes, whole.prompts.boxes[whole.pair_indices == 1])
 
 
 def test_padding_is_kept_out_of_the_loss_in_portrait_and_landscape(batches):
     shapes = set()
     for batch in map(batches(), range(2)):
         inside = batch.canvases[:3, 3, ::2, ::2].bool()
-        assert torch.equal(batch.counted > 0, inside) and not batch.targets[~inside[batch.owners]].any()
+        assert torch.equal(batch.valid_pixels > 0, inside) and not batch.targets[~inside[batch.pair_indices]].any()
         shapes |= {(own.any(1).sum().item(), own.any(0).sum().item()) for own in inside}
     assert shapes == {(48, 64), (64, 48)}
 
 
 def test_the_papers_protocol_stretches_and_adds_a_negative_point(batches):
     batch = batches("paper")(1)
-    assert batch.counted.all() and batch.prompts.boxes is not None and batch.prompts.labels.tolist() == [[1, 0]] * 6
+    assert (
+        batch.valid_pixels.all() and batch.prompts.boxes is not None and batch.prompts.labels.tolist() == [[1, 0]] * 6
+    )

@@ -8,8 +8,8 @@ from datasets_on_disk import noise
 from lca.hardware import choose_hardware
 from lca.modeling.additions.adapter import Adapter
 from lca.modeling.backbones import attention, fused_block, sam_weights
-from lca.modeling.backbones.catalogue import load_backbone
-from lca.modeling.segmenter import Additions, Prompts, Segmenter
+from lca.modeling.backbones.loading import load_backbone
+from lca.modeling.segmenter import Prompts, Segmenter
 from plap import PlapError
 
 CPU = choose_hardware("cpu", "float32")
@@ -56,7 +56,7 @@ def test_the_adapter_is_the_papers_formula():
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "additions",
-    [*(Additions(blocks=2, adapter=own, decoder=True) for own in ("v1", "v2", "v3")), Additions(blocks=3, front=True)],
+    [*({"blocks": 2, "adapter": own, "decoder": True} for own in ("v1", "v2", "v3")), {"blocks": 3, "front": True}],
 )
 def test_fresh_additions_change_nothing(request, weights, precision, additions):
     hardware = choose_hardware("cpu", precision)
@@ -72,7 +72,7 @@ def test_fresh_additions_change_nothing(request, weights, precision, additions):
 
 def test_an_adapter_reads_its_blocks_input(tiny_sam):
     backbone = load_backbone(tiny_sam, 128, CPU)
-    model = Segmenter(backbone, Additions(blocks=2))
+    model = Segmenter(backbone, {"blocks": 2})
     for adapter in model.adapters.values():
         torch.nn.init.normal_(adapter.pointwise.weight)
     canvas = backbone.framing().place(noise())[None]
@@ -86,7 +86,7 @@ def test_an_adapter_reads_its_blocks_input(tiny_sam):
 @pytest.mark.parametrize("path", ["one tile", "many tiles", "fused kernel"])
 def test_fused_attention_is_the_installed_blocks(tiny_sam, index, path, monkeypatch):
     monkeypatch.setattr(attention, "_TILE", 3000 if path == "many tiles" else 2**22)
-    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: path == "fused kernel")  # what a card runs
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: path == "fused kernel")  # what a GPU runs
     block = sam_weights.read_sam(tiny_sam).image_encoder.blocks[index]
     x = torch.randn(2, 16, 16, 64, requires_grad=True)
     outputs = [own(x) for own in (fused_block.FusedBlock(block, 16), block)]
@@ -161,7 +161,7 @@ def test_an_unknown_backbone_lists_the_names(name):
 def test_sam2_replaces_an_unstable_single_mask_only_outside_training(tiny_sam2, tuned):
     backbone = load_backbone(tiny_sam2, 128, CPU)
     backbone.decoder.dynamic_multimask_stability_thresh = 2  # no mask is stable
-    model = Segmenter(backbone, Additions(decoder=tuned))
+    model = Segmenter(backbone, {"decoder": tuned})
     features = model.encode(backbone.framing().place(noise())[None])
     for training in (True, False):
         (single, *others) = model.train(training).decode(features, Prompts(boxes=torch.tensor([[9.0, 9, 70, 60]])))[0][

@@ -17,8 +17,8 @@ from lca.inference.box_files import open_export, upright_boxes
 from lca.inference.predictor import load_segmenter
 from lca.modeling.backbones.sam_weights import read_sam
 from lca.settings import PredictSettings
+from plap.pictures.headers import turn_upright
 from plap.pictures.masks import Rle
-from plap.pictures.reading import turn_upright
 
 BOXES = coco_document(["a.jpg", "b.jpg"], segmentation=[], bbox=[4, 6, 30, 20])
 

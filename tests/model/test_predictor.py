@@ -83,7 +83,9 @@ def test_a_loaded_run_gives_the_masks_that_were_scored(request, demo, trained, b
     run = trained(method, backbone=request.getfixturevalue(backbone))
     shards, predictor = plap.open_shards(demo[1]), lca.load(run, precision="float32")
     sample, framing = shards[0], predictor.model.framing
-    box = Scoring(shards, framing).cues(sample)[0].box / np.tile(framing.scale((sample.height, sample.width)), 2)
+    box = Scoring(shards, framing).object_prompts(sample)[0].box / np.tile(
+        framing.placement((sample.height, sample.width)).scale, 2
+    )
     rows = lca.evaluate(
         demo[1], run, limit=1, severity="clean", prompt="box", precision="float32"
     ).instances.to_pandas()

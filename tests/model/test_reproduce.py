@@ -1,8 +1,7 @@
 import pytest
 
 import lca
-from lca.reproduction import paper
-from lca.reproduction import reproduce as run
+from lca.reproduction import paper, reproduce
 
 
 def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo, tiny_sam, monkeypatch):
@@ -18,7 +17,7 @@ def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo,
     assert float(comparison["lca"][1]) == pytest.approx(sum(variants) / 2, abs=0.051)
     assert [row[0] for row in tables[1].rows if row[1] != "-"] == ["128", "144"]
 
-    monkeypatch.setattr(run, "evaluate", None)
+    monkeypatch.setattr(reproduce, "evaluate", None)
     output = cli(
         "lca reproduce --steps 1 --image-size 144 --limit 2 --shards",
         demo[0],

@@ -16,6 +16,7 @@ from plap.sources.base import Dropped
 from plap.sources.coco.dataset import CocoItem, open_coco
 from plap.sources.coco.document import key
 from plap.sources.coco.layout import find_annotation_files
+from plap.sources.options import SourceOptions
 from plap.text_files import read_json
 from unity_tools.formats.frames import Capture, Frame, Masks
 
@@ -60,7 +61,7 @@ def find_export(location: Path) -> Path | None:
 
 def read_export(name: str, annotations: Path) -> Capture:
     """An image's extra fields stand in for metrics. Its frames count in the natural order of their names."""
-    source = open_coco(None, annotations=annotations, crowds="instances")
+    source = open_coco(SourceOptions(annotations=annotations, crowds="instances"))
     fields = {key(image["id"]): image for image in read_json(annotations, "a COCO file", _Images).images}
     items = [item for item in source.items if isinstance(item, CocoItem)]
     items.sort(key=lambda item: natural_key(item.id))

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plap.errors import BadInput
+from plap.pictures.headers import open_image, read_header
 from plap.pictures.limits import check_instance_count
 from plap.pictures.masks import split_label_map
-from plap.pictures.reading import open_image, read_header
 from plap.records import Instance
 from plap.sources.base import Dropped
 from plap.sources.orientation import mask_orientation

@@ -12,8 +12,8 @@ from plap.errors import BadInput
 from plap.records import Instance
 from plap.sources.base import Dropped
 
-_GRID = 1024  # poses are compared to about a millimetre
-_GRID_OFFSET = 0.37  # keeps the round numbers that people type away from the cells' edges
+_GRID = 1024  # Poses are compared to about a millimetre.
+_GRID_OFFSET = 0.37  # The offset keeps the round numbers that people type away from the cells' edges.
 
 
 class Masks(ABC):
@@ -67,7 +67,8 @@ def frame_id(capture: str, sequence: int, step: int, sensor: str) -> str:
 def camera_key(
     position: Any, rotation: Any, projection: Any, matrix: Any, size: tuple[int, ...] | None
 ) -> tuple[Any, ...]:
-    turn = np.outer(rotation or [], rotation or [])  # a quaternion and its negative are one rotation
+    # A quaternion and its negative are one rotation, and have one outer product.
+    turn = np.outer(rotation or [], rotation or [])
     numbers = np.concatenate([np.ravel(part if part is not None else []) for part in (position, turn, matrix)])
     return (*np.floor(numbers.astype(float) * _GRID + _GRID_OFFSET).tolist(), str(projection).lower(), size)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from plap.errors import BadInput, PlapError
-from plap.pictures.reading import read_header
+from plap.pictures.headers import read_header
 from plap.text_files import read_json
 from unity_tools.formats.colours import colour_masks, label_names_in
 from unity_tools.formats.frames import Capture, Frame, as_list, camera_key, frame_id
@@ -42,7 +42,7 @@ def read_legacy(name: str, root: Path) -> Capture:
             metrics[row["sequence_id"], row["step"]].append(row)
         mask_labelers = {labeler["id"] for labeler in definitions if labeler.get("name") == "instance segmentation"}
         label_names = label_names_in(definitions)
-        sequences: dict[str, int] = {}  # GUIDs, numbered in the files' order
+        sequences: dict[str, int] = {}  # Sequences are named by GUIDs, which are numbered here in the files' order.
         for row in rows("captures_*.json", "captures"):
             sequence = sequences.setdefault(row["sequence_id"], len(sequences))
             frame_metrics = _metrics(metrics[row["sequence_id"], row["step"]], row.get("id"))
@@ -85,7 +85,7 @@ def _frame(
             masks = colour_masks(file(annotation), entries, labelled, label_names)
     picture = file(row) if row.get("filename") else None
     size = None
-    with suppress(BadInput):  # reported when the frame is used
+    with suppress(BadInput):  # A bad file is reported when its frame is used.
         if measured := picture or (masks and masks.files[0]):
             size = read_header(measured).stored_size
     # Up to 0.9 the world pose is the ego's and the sensor's is an offset; later the ego's is the identity.

@@ -28,7 +28,7 @@ def read_solo(name: str, root: Path) -> Capture:
         if (match := re.fullmatch(r"sequence\.(\d+)/step(\d+)\.frame_data\.json", f"{path.parent.name}/{path.name}"))
     }
     capture = Capture(name, root)
-    waiting: dict[int, list[Any]] = {}  # a step without a capture passes its metrics on to the next
+    waiting: dict[int, list[Any]] = {}  # A step without a capture passes its metrics on to the next.
     for (sequence, step), path in sorted(numbered.items()):
         try:
             data = read_json(path, "a SOLO frame", dict)

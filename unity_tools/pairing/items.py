@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from plap.pictures import codecs
-from plap.pictures.reading import Header, ReadOptions, copy_picture, read_header, read_photo
-from plap.records import Category, Picture, Sample, number_categories
+from plap.pictures.codecs import Picture
+from plap.pictures.headers import Header, read_header
+from plap.pictures.reading import ReadOptions, copy_picture, read_photo
+from plap.records import Category, Sample, number_categories
 from plap.sources.base import Dropped, Item
 from unity_tools.formats.frames import Frame, Masks
 from unity_tools.pairing.statements import Stated

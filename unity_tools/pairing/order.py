@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from plap.errors import bullets, require
 from plap.grouping import grouped
 from plap.lighting.levels import level_name
+from plap.options import split_words
 from plap.records import CLEAN
 from unity_tools.formats.frames import Frame
 from unity_tools.pairing.statements import Stated
@@ -15,7 +16,7 @@ SKIP = "skip"
 
 
 def parse_order(order: str | Iterable[str]) -> list[str]:
-    levels = [level_name(word) for word in (order.split(",") if isinstance(order, str) else order)]
+    levels = [level_name(word) for word in split_words(order)]
     require(
         levels.count(CLEAN) == 1 and set(levels) - {CLEAN, SKIP},
         "--order names the reference once and at least one other level, as in reference,mild,moderate,severe.",

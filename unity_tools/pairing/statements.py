@@ -113,7 +113,7 @@ def _light_metrics(frame: Frame) -> Config:
         if _ABOUT_LIGHT.search(name):
             found[name] = value
             continue
-        for record in as_list(value):  # such as the Metadata labeler's SceneLight-NAME
+        for record in as_list(value):  # The Metadata labeler puts lights inside a record, as SceneLight-NAME.
             if isinstance(record, dict):
                 found |= {key: reading for key, reading in record.items() if _ABOUT_LIGHT.search(key)}
     return {"metrics": found} if found else {}
@@ -128,7 +128,7 @@ def _field_values(frames: list[Frame], option: str, name: str | None, *, whole_s
     values = {frame: value for frame, value in values.items() if value is not None}
     known = sorted({metric for frame in frames for metric in frame.metrics})
     require(values, f"No frame has a single value at {option} {name}. The metrics are:{bullets(known, 30)}")
-    if whole_sequence:  # such as scenario_iteration, which only a sequence's first step reports
+    if whole_sequence:  # Only a sequence's first step reports a metric such as scenario_iteration.
         said = defaultdict(set)
         for frame, value in values.items():
             said[frame.capture, frame.sequence].add(value)

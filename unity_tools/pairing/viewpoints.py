@@ -9,7 +9,7 @@ import xxhash
 
 from plap.errors import BadInput
 from plap.grouping import grouped
-from plap.pictures.reading import read_file
+from plap.pictures.headers import read_file
 from plap.progress import Progress
 from plap.writing.workers import Workers
 from unity_tools.formats.frames import Frame, Masks
@@ -67,7 +67,7 @@ def find_viewpoints(stated: dict[Frame, Stated], workers: Workers, progress: Pro
 
 def _partitions(task: list[tuple[int, Masks]]) -> list[tuple[int, str | BadInput]]:
     results: list[tuple[int, str | BadInput]] = []
-    known: dict[str, str] = {}  # a still scene's masks are often the same file
+    known: dict[str, str] = {}  # A still scene's masks are often the same file.
     for number, masks in task:
         try:
             content = xxhash.xxh3_128_hexdigest(b"".join(map(read_file, masks.files)) or masks.labels())
@@ -105,7 +105,7 @@ def _differing_share(first: Masks, second: Masks) -> float:
     a, b = first.label_map(), second.label_map()
     if a.shape != b.shape:
         return 1.0
-    pairs, counts = np.unique(a.astype(np.uint64) << np.uint64(32) | b, return_counts=True)
+    pairs, counts = np.unique(a.astype(np.uint64) * np.uint64(2**32) + b, return_counts=True)
     ranked = np.argsort(counts)
     matched = [
         dict(zip(side[ranked].tolist(), counts[ranked].tolist(), strict=True))

@@ -16,7 +16,7 @@ from lca.evaluation.report.findings import drops
 from lca.evaluation.summary import STOCK
 
 _STYLE: Any = {
-    "text.parse_math": False,  # a run's name may hold a dollar sign
+    "text.parse_math": False,  # A run's name may hold a dollar sign.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 10,
@@ -31,7 +31,8 @@ def data_uri(data: bytes, kind: str) -> str:
 
 def colour(number: int) -> str:
     """Grey for the stock model, which comes first."""
-    return _COLOURS[number and 1 + (number - 1) % (len(_COLOURS) - 1)]
+    grey, *others = _COLOURS
+    return others[(number - 1) % len(others)] if number else grey
 
 
 def _chart(draw: Callable[..., None]) -> Callable[..., str]:

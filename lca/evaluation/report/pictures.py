@@ -1,6 +1,7 @@
 """The page's photographs: single objects (the paper's Fig. 5) and what the model attends to (Fig. 6)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -10,10 +11,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lca.data.prompts import KINDS, choose_output, is_ambiguous, make_prompts
+from lca.data.prompts import make_prompts
 from lca.evaluation.report.charts import channel_gate, data_uri
 from lca.evaluation.scoring import Scoring
 from lca.hardware import Hardware
+from lca.modeling.outputs import choose_output
+from lca.modeling.placement import Placement
 from lca.modeling.segmenter import Segmenter
 from plap.pictures import codecs
 from plap.pictures.codecs import Pixels
@@ -55,7 +58,7 @@ def extremes(both: pa.Table, sign: int) -> list[dict[str, Any]]:
 def example(row: dict[str, Any], scoring: Scoring) -> Strip:
     sample = scoring.shards[row["sample"]]
     rles = [
-        sample.objects[row["instance"]].rle,
+        scoring.targets_of(sample).objects[row["instance"]].rle,
         *(Rle(sample.height, sample.width, row[k]) for k in ("stock_mask", "mask")),
     ]
     window = _window(Rle.union(rles))
@@ -98,51 +101,52 @@ def attention(
 ) -> tuple[list[Strip], str | None]:
     """Grad-CAM and the last adapter's gates, clean and relit; then the chart of its channel gate."""
     sample = scoring.shards[row["sample"]]
+    placement, truth = scoring.placement(sample), scoring.targets_of(sample).objects[row["instance"]].mask()
     strips, channels = [], {}
     for condition, variant in {CLEAN: -1, row["condition"]: row["variant"]}.items():
         pixels = _pixels(sample, variant)
         small = shrink(pixels, _PANEL)
         marked = small.copy()
-        marked[outline(resample(sample.objects[row["instance"]].mask(), small), 2)] = _TRUTH
-        canvas = scoring.framing.place(pixels)[None].to(hardware.device)
-        stock_map, _ = _look(stock, canvas, sample, row["instance"], scoring, hardware)
-        tuned_map, gates = _look(model, canvas, sample, row["instance"], scoring, hardware)
+        marked[outline(resample(truth, small), 2)] = _TRUTH
+        canvas = placement.place(pixels)[None].to(hardware.device)
+        stock_map, _ = _grad_cam(stock, canvas, sample, row["instance"], scoring, hardware)
+        tuned_map, gates = _grad_cam(model, canvas, sample, row["instance"], scoring, hardware)
         maps = {"Grad-CAM, stock": stock_map, f"Grad-CAM, {row['model']}": tuned_map}
         if gates:
             channels[condition] = gates.pop("channel").flatten().cpu().numpy()
             maps |= {f"{name} gate ({gate.min():.2f} to {gate.max():.2f})": gate for name, gate in gates.items()}
-        panels = [(name, _heat(values, small, scoring)) for name, values in maps.items()]
+        panels = [(name, _heat(values, small, placement)) for name, values in maps.items()]
         strips.append(Strip(f"{row['category']} in {sample.id}, {condition}", [("label", _jpeg(marked)), *panels]))
     return strips, channel_gate(channels, height=2.2) if channels else None
 
 
-def _look(
+def _grad_cam(
     model: Segmenter, canvas: Tensor, sample: Sample, instance: int, scoring: Scoring, hardware: Hardware
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Grad-CAM on the image embedding for the object's logits, and the gates' values on the way."""
     gates: dict[str, Tensor] = {}
-    hooks = [
-        adapter.get_submodule(name).register_forward_hook(
-            lambda _, __, out, name=name: gates.update({name: out.float()})
-        )
-        for adapter in list(model.adapters.values())[-1:]
-        for name in ("channel", "spatial", "contrast")
-    ]
-    kind = (scoring.kinds or KINDS[scoring.protocol])[0]
-    prompts = make_prompts([scoring.cues(sample)[instance]], kind, scoring.protocol).to(hardware.device)
+    modules = {name: gate for addition in model.additions for name, gate in addition.gates().items()}
+
+    def record(name: str, module: object, inputs: object, output: Tensor) -> None:
+        gates[name] = output.float()
+
+    hooks = [module.register_forward_hook(partial(record, name)) for name, module in modules.items()]
+    kind = scoring.prompt_kinds[0]
+    prompts = make_prompts([scoring.object_prompts(sample)[instance]], kind, scoring.protocol).to(hardware.device)
     with hardware.autocast(), torch.enable_grad():
         embedding, *finer = model.encode(canvas)
         embedding = embedding.detach().float().requires_grad_()
-        logits, _ = choose_output(*model.decode((embedding, *finer), prompts), is_ambiguous(kind, scoring.protocol))
-        inside = torch.from_numpy(sample.objects[instance].mask()).to(hardware.device)
-        target = scoring.framing.restore(logits, (sample.height, sample.width))[0, 0][inside].mean()
+        logits, _ = choose_output(*model.decode((embedding, *finer), prompts), scoring.protocol.is_multimask(kind))
+        inside = torch.from_numpy(scoring.targets_of(sample).objects[instance].mask()).to(hardware.device)
+        target = scoring.placement(sample).restore(logits)[0, 0][inside].mean()
     (gradient,) = torch.autograd.grad(target, embedding)
     for hook in hooks:
         hook.remove()
-    return (gradient.mean((2, 3), keepdim=True) * embedding.detach()).sum(1, keepdim=True).relu(), gates
+    channel_weights = gradient.mean((2, 3), keepdim=True)
+    return (channel_weights * embedding.detach()).sum(1, keepdim=True).relu(), gates
 
 
-def _heat(values: Tensor, pixels: Pixels, scoring: Scoring) -> str:
-    heat = scoring.framing.restore(values, pixels.shape[:2])[0, 0].cpu().numpy()
+def _heat(values: Tensor, pixels: Pixels, placement: Placement) -> str:
+    heat = placement.restore(values, pixels.shape[:2])[0, 0].cpu().numpy()
     colours = matplotlib.colormaps["turbo"]((heat - heat.min()) / (np.ptp(heat) or 1), bytes=True)[..., :3]
     return _jpeg((0.4 * pixels + 0.6 * colours).astype(np.uint8))

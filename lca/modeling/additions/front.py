@@ -1,16 +1,26 @@
 """The restoration front of `--method night`: a global tone curve, then a small residual U-Net."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from lca.modeling.additions.base import Addition, AdditionConfig, ParameterGroup
+from lca.modeling.backbones.base import Backbone
+from lca.settings import TrainSettings
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1), nn.SiLU())
 
 
-class Front(nn.Module):
+class Front(Addition):
     """The identity at the start. It learns only through SAM: no loss asks its output to look like anything."""
+
+    setting_names = ("adapter_lr",)
+    changes_input = True
+    why_not_merged = "The front is a network of its own, which SAM's weights have no place for."
 
     def __init__(self, widths: tuple[int, int, int] = (24, 48, 96)) -> None:
         super().__init__()
@@ -29,8 +39,21 @@ class Front(nn.Module):
         for parameter in (*self.log_gain[-1].parameters(), *self.residual.parameters()):
             nn.init.zeros_(parameter)
 
+    @classmethod
+    def configure(cls, settings: TrainSettings, backbone: Backbone, has_masks: bool) -> AdditionConfig:
+        return {"front": True}
+
+    @classmethod
+    def build(cls, config: AdditionConfig, backbone: Backbone) -> Self | None:
+        return cls() if config.get("front") else None
+
+    def parameter_groups(self, settings: TrainSettings) -> list[ParameterGroup]:
+        return [ParameterGroup(list(self.parameters()), settings.peak_adapter_lr, weight_decay=1e-2)]
+
+    def before_encoder(self, image: Tensor, inside: Tensor) -> Tensor:
+        return self(image, inside)
+
     def forward(self, image: Tensor, inside: Tensor) -> Tensor:
-        """`image` is B x 3 x S x S from 0 to 1; `inside` is B x 1 x S x S and 0 on the padding."""
         area = inside.sum((2, 3))
         mean = image.sum((2, 3)) / area
         power = image.square().sum((2, 3)) / area
@@ -41,7 +64,8 @@ class Front(nn.Module):
         x = F.pixel_unshuffle(4 * image - 2, 2).contiguous(memory_format=torch.channels_last)
         skips = []
         for stage in self.down:
-            skips.append(x := stage(x))
-        for narrow, stage, skip in zip(self.narrow, self.up, skips[-2::-1], strict=True):
+            x = stage(x)
+            skips.append(x)
+        for narrow, stage, skip in zip(self.narrow, self.up, reversed(skips[:-1]), strict=True):
             x = stage(skip + F.interpolate(narrow(x), scale_factor=2.0))
         return image + F.pixel_shuffle(self.residual(x), 2)

@@ -42,7 +42,7 @@ class ContrastGate(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         intensity = self.intensity(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        with torch.autocast(x.device.type, enabled=False):  # ε would vanish in half precision
+        with torch.autocast(x.device.type, enabled=False):  # The ε below would vanish in half precision.
             edges = F.conv2d(intensity.float(), self.laplacian, padding=1)
             low, high = edges.amin((2, 3), keepdim=True), edges.amax((2, 3), keepdim=True)
             return self.refine((edges - low) / (high - low + 1e-6)).sigmoid().to(x.dtype)

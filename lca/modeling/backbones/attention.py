@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_TILE = 2**22  # attention weights computed at a time on a CPU
+_TILE = 2**22  # A CPU computes this many attention weights at a time.
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """softmax(q kᵀ) v, each N x heads x L x d. The values may be narrower than the queries and keys."""
     if q.device.type != "cpu" or torch.compiler.is_exporting():
-        widened = F.pad(v, (0, q.shape[-1] - v.shape[-1]))  # the fused kernels want one width
+        widened = F.pad(v, (0, q.shape[-1] - v.shape[-1]))  # The fused kernels want the values as wide as the queries.
         return F.scaled_dot_product_attention(q, k, widened, scale=1.0)[..., : v.shape[-1]]
     # PyTorch's fused CPU kernel is no quicker in bfloat16 than in float32. Plain products are, in tiles
     # that stay in the cache.

@@ -1,7 +1,8 @@
 """The one interface between a frozen Segment Anything model and everything else in `lca`."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
 from lca.modeling.placement import Framing
+from lca.protocols import STANDARD, Protocol
 
 Activations = dict[int, Tensor]
 """B x H x W x C, by position: i is the input of block i, and so the output of block i − 1."""
@@ -52,7 +54,7 @@ class Backbone(nn.Module, ABC):
     blocks: nn.ModuleList
     adaptable: dict[int, int]
     """The width of each block whose output has its input's shape, by index."""
-    outlets: tuple[int, ...]
+    feature_taps: tuple[int, ...]
     """The positions that the neck reads."""
     prompts: PromptEmbedder
     decoder: nn.Module
@@ -64,7 +66,7 @@ class Backbone(nn.Module, ABC):
         self.base = Base.of(name, stock.state_dict())
         self.stock_size = sum(parameter.numel() for parameter in stock.parameters())
         self.image_size = image_size
-        self.canvas = -(-image_size // multiple) * multiple
+        self.canvas = math.ceil(image_size / multiple) * multiple
         self.dtype = torch.float32
         self.register_buffer("pixel_mean", torch.tensor(_MEAN).view(3, 1, 1))
         self.register_buffer("pixel_std", torch.tensor(_STD).view(3, 1, 1))
@@ -74,7 +76,7 @@ class Backbone(nn.Module, ABC):
         """The first block's input, for a normalised B x 3 x canvas x canvas image."""
 
     @abstractmethod
-    def neck(self, outlets: list[Tensor]) -> Features: ...
+    def neck(self, tapped: list[Tensor]) -> Features: ...
 
     @abstractmethod
     def decode(self, decoder: nn.Module, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,16 +85,16 @@ class Backbone(nn.Module, ABC):
         `decoder` is this backbone's or a tuned copy. `features` and `dense` have N rows, or one for all.
         """
 
-    def answers(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
-        """What users get of `decode`'s outputs. Training sees them as they are."""
+    def postprocess(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
+        """What the publisher's model does to `decode`'s outputs at inference. Training sees them as they are."""
         return logits, ious
 
-    def stock_weights(self, decoder: nn.Module) -> dict[str, Tensor] | None:
-        """A checkpoint for the publisher's own code, with `decoder` in it; None if there is no such format."""
+    def read_stock_model(self) -> nn.Module | None:
+        """A fresh copy of the model as `segment_anything` has it, or None if that package cannot run it."""
         return None
 
-    def framing(self, protocol: str = "standard") -> Framing:
-        return Framing(self.image_size, self.canvas, self.stretches or protocol == "paper")
+    def framing(self, protocol: Protocol = STANDARD) -> Framing:
+        return Framing(self.image_size, self.canvas, self.stretches or protocol.stretches)
 
     def freeze(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Store the blocks' matrices in the precision they are used in; norms stay in float32."""
@@ -106,12 +108,13 @@ class Backbone(nn.Module, ABC):
                 parameter.data = torch.zeros_like(parameter)
         return self.requires_grad_(False).eval().to(device)
 
-    def tokens(self, canvases: Tensor, front: nn.Module | None = None) -> Tensor:
-        """The first block's input, for B x 4 x canvas x canvas as `Framing.place` gives them."""
+    def tokens(self, canvases: Tensor, enhancers: Iterable[Callable[[Tensor, Tensor], Tensor]] = ()) -> Tensor:
+        """The first block's input, for B x 4 x canvas x canvas as `Placement.place` gives them."""
         image, inside = canvases[:, :3] / 255, canvases[:, 3:].float()
-        if front:
-            image = front(image, inside)
-        return self.stem((image - self.pixel_mean) / self.pixel_std * inside).to(self.dtype).contiguous()
+        for enhance in enhancers:
+            image = enhance(image, inside)
+        normalised = (image - self.pixel_mean) / self.pixel_std * inside
+        return self.stem(normalised).to(self.dtype).contiguous()
 
     @torch.no_grad()
     def activations(self, canvases: Tensor, positions: Collection[int]) -> Activations:

@@ -1,5 +1,7 @@
 """A block of SAM's encoder, computed with fused attention and at any input size."""
 
+import math
+
 import torch
 from segment_anything.modeling.image_encoder import Block
 from torch import Tensor, nn
@@ -33,7 +35,8 @@ class FusedBlock(nn.Module):
         self.register_buffer("value_bias", value_bias.clone())
         one_hot = torch.eye(self.side)
         codes = torch.cat([one_hot.repeat_interleave(self.side, 0), one_hot.repeat(self.side, 1)], 1)
-        self.spare = -(block.attn.rel_pos_h.shape[1] + 2 * self.side) % 8  # CUDA's kernels want multiples of 8
+        widened = block.attn.rel_pos_h.shape[1] + 2 * self.side
+        self.spare = math.ceil(widened / 8) * 8 - widened  # CUDA's kernels want a multiple of 8.
         self.register_buffer("key_codes", F.pad(codes, (0, self.spare)))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -43,7 +46,7 @@ class FusedBlock(nn.Module):
         # SAM pads its windows with zeros before this projection. Padding after it is cheaper, and the same
         # if keys and values get no bias: the keys' cancels in the softmax, and the values' passes through.
         qkv = F.linear(block.norm1(x), block.attn.qkv.weight, self.query_bias.to(x.dtype))
-        across = -(-grid // side)
+        across = math.ceil(grid / side)
         if spill := across * side - grid:
             qkv = F.pad(qkv, (0, 0, 0, spill, 0, spill))
         windows = qkv.view(batch, across, side, across, side, -1).transpose(2, 3).flatten(0, 2)
@@ -56,7 +59,7 @@ class FusedBlock(nn.Module):
         """N x side x side x 3C to N x side² x C."""
         attention = self.block.attn
         heads = qkv.unflatten(-1, (3, attention.num_heads, -1))
-        q, k, v = (part.permute(0, 3, 1, 2, 4) for part in heads.unbind(3))  # N x heads x side x side x d
+        q, k, v = (part.permute(0, 3, 1, 2, 4) for part in heads.unbind(3))  # Each is N x heads x side x side x d.
         row_terms = torch.einsum("nhrcd,rkd->nhrck", q, self.row_bias.to(q.dtype))
         column_terms = torch.einsum("nhrcd,ckd->nhrck", q, self.column_bias.to(q.dtype))
         spare = q.new_zeros(*q.shape[:-1], self.spare)

@@ -23,6 +23,7 @@ class SamBackbone(Backbone):
     positions: Tensor
 
     def __init__(self, name: str, path: Path, image_size: int) -> None:
+        path = path / "model.safetensors" if path.is_dir() else path
         sam = read_sam(path)
         super().__init__(name, sam, image_size, PATCH)
         self.path = path
@@ -35,7 +36,7 @@ class SamBackbone(Backbone):
         self.register_buffer("positions", positions.permute(0, 2, 3, 1).contiguous())
         self.blocks = nn.ModuleList(FusedBlock(block, grid) for block in encoder.blocks)
         self.adaptable = dict.fromkeys(range(len(self.blocks)), width)
-        self.outlets = (len(self.blocks),)
+        self.feature_taps = (len(self.blocks),)
         self.neck_layers = encoder.neck
         self.prompts = PromptEmbedder(
             prompts.pe_layer.positional_encoding_gaussian_matrix,
@@ -50,9 +51,9 @@ class SamBackbone(Backbone):
     def stem(self, image: Tensor) -> Tensor:
         return self.patch_embed(image) + self.positions
 
-    def neck(self, outlets: list[Tensor]) -> Features:
+    def neck(self, tapped: list[Tensor]) -> Features:
         project, first_norm, mix, second_norm = self.neck_layers
-        x = _channel_norm(first_norm, project(outlets[0].permute(0, 3, 1, 2)))
+        x = _channel_norm(first_norm, project(tapped[0].permute(0, 3, 1, 2)))
         return (_channel_norm(second_norm, mix(x)),)
 
     def decode(self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,15 +63,14 @@ class SamBackbone(Backbone):
         image = (features[0] + dense.to(features[0].dtype)).expand(count, -1, -1, -1)
         positions = self.prompts.grid_positions.to(image.dtype)
         tokens, attended = decoder.transformer(image, positions, torch.cat([outputs, tokens], 1))
-        grow, norm, activation, grow_again, _ = decoder.output_upscaling
-        upscaled = grow(attended.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2))
-        upscaled = activation(grow_again(activation(_channel_norm(norm, upscaled))))
+        first_upscale, norm, activation, second_upscale, _ = decoder.output_upscaling
+        upscaled = first_upscale(attended.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2))
+        upscaled = activation(_channel_norm(norm, upscaled))
+        upscaled = activation(second_upscale(upscaled))
         return output_heads(decoder, tokens, upscaled)
 
-    def stock_weights(self, decoder: nn.Module) -> dict[str, Tensor]:
-        sam = read_sam(self.path)
-        sam.mask_decoder.load_state_dict(decoder.state_dict())
-        return sam.state_dict()
+    def read_stock_model(self) -> nn.Module:
+        return read_sam(self.path)
 
 
 def _channel_norm(norm: Any, x: Tensor) -> Tensor:

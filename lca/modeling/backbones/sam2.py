@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from lca.modeling.backbones.attention import attend
 from lca.modeling.backbones.base import Backbone, Features, output_heads
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
+from lca.modeling.outputs import MULTIMASK, choose_output
 from plap.errors import PlapError, bullets, needs_extra, require
 
 with needs_extra("sam2"):
@@ -41,7 +42,7 @@ class Sam2Backbone(Backbone):
             block.attn = _HieraAttention(block.attn)
         # A stage's first block halves the grid and widens the tokens, so nothing can be added across it.
         self.adaptable = {i: block.dim for i, block in enumerate(hiera.blocks) if block.dim == block.dim_out}
-        self.outlets = tuple(end + 1 for end in hiera.stage_ends)
+        self.feature_taps = tuple(end + 1 for end in hiera.stage_ends)
         self.laterals = nn.ModuleList(reversed(model.vision_encoder.neck.convs))
         self.register_buffer("no_memory", model.no_memory_embedding.detach().view(1, -1, 1, 1))
         self.prompts = PromptEmbedder(
@@ -60,9 +61,9 @@ class Sam2Backbone(Backbone):
     def stem(self, image: Tensor) -> Tensor:
         return self.patch_embed(image) + self.positions
 
-    def neck(self, outlets: list[Tensor]) -> Features:
+    def neck(self, tapped: list[Tensor]) -> Features:
         finest, fine, middle, coarse = (
-            lateral(x.permute(0, 3, 1, 2)) for lateral, x in zip(self.laterals, outlets, strict=True)
+            lateral(x.permute(0, 3, 1, 2)) for lateral, x in zip(self.laterals, tapped, strict=True)
         )
         embedding = middle + F.interpolate(coarse, scale_factor=2.0) + self.no_memory
         return embedding, self.narrow[0](finest), self.narrow[1](fine)
@@ -83,13 +84,20 @@ class Sam2Backbone(Backbone):
         upscaled = decoder.activation(decoder.upscale_conv2(upscaled) + finest)
         return output_heads(decoder, tokens[:, 0, 1:], upscaled)
 
-    def answers(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
-        """SAM 2 answers with the best of the other three where its single mask is unstable."""
+    def postprocess(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
+        """SAM 2 replaces its single mask by the best of the other three if moving the threshold changes its area."""
         decoder: Any = self.decoder
         if not decoder.dynamic_multimask_via_stability:
             return logits, ious
-        single, iou = decoder._dynamic_multimask_via_stability(logits[:, None], ious[:, None])
-        return torch.cat([single[:, 0], logits[:, 1:]], 1), torch.cat([iou[:, 0], ious[:, 1:]], 1)
+        single, single_iou = choose_output(logits, ious, multimask=False)
+        best, best_iou = choose_output(logits, ious, multimask=True)
+        delta = decoder.dynamic_multimask_stability_delta
+        tight_area, loose_area = ((single > threshold).sum((1, 2, 3)).float() for threshold in (delta, -delta))
+        stability = torch.where(loose_area > 0, tight_area / loose_area, 1.0)
+        is_stable = stability >= decoder.dynamic_multimask_stability_thresh
+        single = torch.where(is_stable[:, None, None, None], single, best)
+        single_iou = torch.where(is_stable, single_iou, best_iou)
+        return torch.cat([single, logits[:, MULTIMASK]], 1), torch.cat([single_iou[:, None], ious[:, MULTIMASK]], 1)
 
 
 class _HieraAttention(nn.Module):
@@ -115,6 +123,7 @@ class _HieraAttention(nn.Module):
 def _read_model(folder: Path) -> Any:
     # Meta's files describe the video model, and transformers would list every tensor that images do not need.
     verbosity = transformers.logging.get_verbosity()
+    had_progress_bar = transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -125,6 +134,8 @@ def _read_model(folder: Path) -> Any:
         raise PlapError(f"Cannot load SAM 2.1 from {folder}: {error}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
+        if had_progress_bar:
+            transformers.logging.enable_progress_bar()
     model, report = loaded
     require(not report["missing_keys"], f"{folder} lacks weights of SAM 2.1:{bullets(sorted(report['missing_keys']))}")
     return model

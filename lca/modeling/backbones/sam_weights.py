@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from plap.errors import PlapError
 
 _POSITIONS = "prompt_encoder.pe_layer.positional_encoding_gaussian_matrix"
-_RENAMES = [  # from transformers' names, applied in order
+_RENAMES = [  # These turn transformers' names into Meta's, and apply in order.
     (r"^vision_encoder\.layers\.", "image_encoder.blocks."),
     (r"^vision_encoder\.", "image_encoder."),
     (r"patch_embed\.projection", "patch_embed.proj"),
@@ -55,7 +55,8 @@ def read_sam(path: Path) -> Sam:
         sam.load_state_dict({name: tensor.float() for name, tensor in weights.items()}, strict=True, assign=True)
     except (KeyError, RuntimeError, TypeError) as error:
         raise PlapError(f"{path} does not hold the weights of SAM ViT-B, L or H: {str(error)[:400]}") from error
-    return Sam(sam.image_encoder, sam.prompt_encoder, sam.mask_decoder).eval()  # with real pixel statistics
+    # Building it again gives it real pixel statistics, in place of those on the meta device.
+    return Sam(sam.image_encoder, sam.prompt_encoder, sam.mask_decoder).eval()
 
 
 def _meta_name(name: str) -> str:

@@ -1,27 +1,26 @@
-"""COCO, and the exports that borrow its format."""
+"""A COCO file's images as a source."""
 
 import logging
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
 from plap.errors import BadInput, PlapError, require
+from plap.pictures.headers import Header, read_header
 from plap.pictures.limits import check_instance_count
-from plap.pictures.reading import Header, ReadOptions, read_header, read_photo
+from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample
 from plap.sources.base import Dropped, Item, Source, ids_for, tidy_name
 from plap.sources.coco.document import CocoAnnotation, CocoFile, CocoImage, key, read_coco_file
 from plap.sources.coco.layout import find_annotation_files, locate_images
 from plap.sources.coco.segmentation import RunLengths, parse_segmentation, rasterise, with_rectangles
-from plap.sources.orientation import ExifMasks, mask_orientation, upright_mask
+from plap.sources.options import ExifMasks, SourceOptions
+from plap.sources.orientation import mask_orientation, upright_mask
 from plap.sources.split_names import choose_split, split_in
 
 log = logging.getLogger("plap")
-
-Crowds = Literal["auto", "keep", "instances"]
 
 
 @dataclass(frozen=True)
@@ -107,17 +106,8 @@ class CocoItem(Item):
         )
 
 
-def open_coco(
-    root: Path | None,
-    split: str | None = None,
-    annotations: Path | None = None,
-    images: Path | None = None,
-    crowds: Crowds = "auto",
-    exif_masks: ExifMasks | None = None,
-    *,
-    need_masks: bool = True,
-) -> Source:
-    root, annotations, split = _choose_file(root, annotations, split)
+def open_coco(options: SourceOptions, *, need_masks: bool = True) -> Source:
+    root, annotations, split = _choose_file(options.root, options.annotations, options.split)
     coco = read_coco_file(annotations)
     require(
         not (need_masks and coco.annotations) or any(annotation.has_mask for annotation in coco.annotations),
@@ -126,11 +116,11 @@ def open_coco(
     )
     if need_masks and coco.from_label_studio:
         _check_for_lost_brush_masks(coco, annotations)
-    keep_crowds = _has_true_crowds(coco) if crowds == "auto" else crowds == "keep"
+    keep_crowds = _has_true_crowds(coco) if options.crowds == "auto" else options.crowds == "keep"
 
-    located = locate_images([image.file_name for image in coco.images], root, annotations, images)
+    located = locate_images([image.file_name for image in coco.images], root, annotations, options.images)
     ids = ids_for([name for _, name in located])
-    uses = Counter(ids)  # Label Studio lists an image once for each person who labelled it
+    uses = Counter(ids)  # Label Studio lists an image once for each person who labelled it.
     by_image = coco.annotations_by_image()
     category_names = {key(category.id): str(category.name) for category in coco.categories}
     items = [
@@ -142,7 +132,7 @@ def open_coco(
             tidy_name(name),
             category_names,
             keep_crowds,
-            exif_masks,
+            options.exif_masks,
         )
         for sample_id, image, (path, name) in zip(ids, coco.images, located, strict=True)
     ]
@@ -153,7 +143,7 @@ def open_coco(
         categories=coco.merged_categories(),
         dropped=Counter({"annotation of an unlisted image": sum(map(len, by_image.values()))}),
         credit={name: value for name, value in (("info", coco.info), ("licenses", coco.licenses)) if value},
-        options={"crowds": "keep" if keep_crowds else "instances", "exif_masks": exif_masks},
+        options={"crowds": "keep" if keep_crowds else "instances", "exif_masks": options.exif_masks},
     )
 
 

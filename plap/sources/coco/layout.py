@@ -24,6 +24,11 @@ def find_annotation_files(root: Path) -> list[Path]:
     return [path for path in paths if _holds_instances(path)]
 
 
+def holds_coco(place: Path) -> bool:
+    is_named_coco = place.name.lower().startswith("coco")
+    return bool(is_named_coco and find_annotation_files(place)) or any(place.glob("annotations/instances_*.json"))
+
+
 def _holds_instances(path: Path) -> bool:
     if _BY_NAME.fullmatch(path.name):
         return True

@@ -10,7 +10,7 @@ from plap.pictures.masks import Rle
 from plap.sources.base import Dropped
 from plap.sources.coco.document import CocoAnnotation
 
-_BOX_TOLERANCE = 2  # In pixels.
+_BOX_TOLERANCE = 2  # A box may be off by this many pixels.
 
 
 class RunLengths(msgspec.Struct):
@@ -62,7 +62,7 @@ def rasterise(segmentation: Segmentation, width: int, height: int, dropped: Drop
     # pycocotools would take four numbers for a box.
     drawable = [polygon for polygon in polygons if len(polygon) >= 6]
     dropped["polygon of under three points"] += len(polygons) - len(drawable)
-    reach = 10 * max(width, height)  # pycocotools allocates memory along every edge
+    reach = 10 * max(width, height)  # pycocotools allocates memory along every edge.
     for polygon in drawable:
         if len(polygon) % 2:
             raise ValueError("a polygon has an odd number of coordinates")

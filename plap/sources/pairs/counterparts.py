@@ -10,12 +10,11 @@ from typing import Any
 from plap.errors import BadInput
 from plap.lighting.levels import mildest_first
 from plap.pictures.alignment import misalignment
-from plap.pictures.reading import Header, ReadOptions, read_header, read_photo
-from plap.records import Picture, Sample, Variant
-from plap.shards.reader import ShardSet
+from plap.pictures.codecs import Picture
+from plap.pictures.headers import Header, read_header
+from plap.pictures.reading import ReadOptions, read_photo
+from plap.records import Sample, Variant
 from plap.sources.base import Dropped, Item, Source
-from plap.writing.output import Output
-from plap.writing.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -25,14 +24,20 @@ class Counterpart:
     lighting: dict[str, Any]
 
 
+@dataclass(frozen=True, kw_only=True)
+class PairOptions:
+    read: Callable[[Path, ReadOptions], Picture] = read_photo
+    trust_rotation: bool = False
+    """Accept a counterpart whose EXIF rotation differs from its reference's."""
+    check_alignment: bool = False
+
+
 @dataclass(frozen=True)
 class PairedItem(Item):
     reference: Item
     counterparts: tuple[Counterpart, ...]
     """Mildest first."""
-    read: Callable[[Path, ReadOptions], Picture]
-    trust_rotation: bool
-    check_alignment: bool
+    pairing: PairOptions
 
     @property
     def scene(self) -> str:
@@ -56,7 +61,7 @@ class PairedItem(Item):
                 raise BadInput("pair of different sizes", f"{path} is {first} and {self.files[0]} {second}")
             # A camera that points down tags the same framing differently from shot to shot.
             undecided = other.orientation != header.orientation and other.stored_size == header.stored_size
-            if undecided and not self.trust_rotation:
+            if undecided and not self.pairing.trust_rotation:
                 raise BadInput(
                     "pair with different EXIF rotations",
                     f"{path} and {self.files[0]}; give both one rotation or, if they align in an image "
@@ -70,8 +75,8 @@ class PairedItem(Item):
         seen: Counter[str] = Counter()
         variants = []
         for counterpart in self.counterparts:
-            picture = self.read(counterpart.path, options)
-            if self.check_alignment and (fault := misalignment(sample.image.pixels(), picture.pixels())):
+            picture = self.pairing.read(counterpart.path, options)
+            if self.pairing.check_alignment and (fault := misalignment(sample.image.pixels(), picture.pixels())):
                 raise BadInput(
                     "pair that does not align",
                     f"against {self.files[0]}, {counterpart.path} {fault}. If the two do align, pass "
@@ -82,40 +87,16 @@ class PairedItem(Item):
         return replace(sample, variants=tuple(variants))
 
 
-def write_pairs(
-    source: Source,
-    counterparts: dict[str, list[Counterpart]],
-    output: Output,
-    workers: Workers,
-    *,
-    settings: dict[str, Any],
-    levels: Iterable[str] = (),
-    read: Callable[[Path, ReadOptions], Picture] = read_photo,
-    trust_rotation: bool = False,
-    check_alignment: bool = False,
-) -> dict[str, ShardSet]:
-    """Write each item with the counterparts listed under its id. `levels` orders names of the user's own."""
-    severities = mildest_first(
-        [*levels, *(counterpart.severity for listed in counterparts.values() for counterpart in listed)]
-    )
+def with_counterparts(
+    source: Source, counterparts: dict[str, list[Counterpart]], levels: Iterable[str], options: PairOptions
+) -> Source:
+    """Each item with the counterparts listed under its id. `levels` orders the names that are the user's own."""
+    met = [counterpart.severity for listed in counterparts.values() for counterpart in listed]
+    severities = mildest_first([*levels, *met])
     items = []
     for item in source.items:
         listed = sorted(counterparts.get(item.id, []), key=lambda counterpart: severities.index(counterpart.severity))
-        items.append(
-            PairedItem(
-                item.id,
-                (*item.files, *(counterpart.path for counterpart in listed)),
-                item,
-                tuple(listed),
-                read,
-                trust_rotation,
-                check_alignment,
-            )
-        )
-    return output.write(
-        replace(source, items=items),
-        workers,
-        settings=settings | {"severity": severities},
-        severities=severities,
-        most_pictures=1 + max(map(len, counterparts.values()), default=0),
-    )
+        files = (*item.files, *(counterpart.path for counterpart in listed))
+        items.append(PairedItem(item.id, files, item, tuple(listed), options))
+    most_variants = max(map(len, counterparts.values()), default=0)
+    return replace(source, items=items, severities=severities, most_variants=most_variants)

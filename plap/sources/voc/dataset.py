@@ -1,4 +1,4 @@
-"""Pascal VOC 2012, and the folders that labelme and CVAT write in its image."""
+"""A VOC folder's images and its two folders of masks as a source."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plap.errors import BadInput, require
+from plap.pictures.headers import Header, read_header, turn_upright
 from plap.pictures.masks import Rle, split_label_map
-from plap.pictures.reading import Header, ReadOptions, read_header, read_photo, turn_upright
+from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample, number_categories
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
 from plap.sources.label_maps import BACKGROUNDS, IS_COLOUR, read_label_map
-from plap.sources.orientation import ExifMasks, mask_orientation
+from plap.sources.options import ExifMasks, SourceOptions
+from plap.sources.orientation import mask_orientation
 from plap.sources.split_names import choose_split
 from plap.sources.voc.classes import VOID, Classes, read_classes, voc_colour
 from plap.text_files import read_text
@@ -63,9 +65,7 @@ class VocItem(Item):
         voids = _void_values(objects, classes, len(masks))
         void = np.isin(objects, voids) | (np.isin(classes, _VOIDS) & np.isin(objects, BACKGROUNDS))
 
-        pairs, overlaps = np.unique(objects.astype(np.int64) << 32 | classes, return_counts=True)
-        commonest_last = [divmod(pair, 1 << 32) for pair in pairs[overlaps.argsort(kind="stable")].tolist()]
-        class_of = {number: value for number, value in commonest_last if value not in BACKGROUNDS + _VOIDS}
+        class_of = _commonest_classes(objects, classes)
         instances = []
         for number, rle in masks.items():
             if number in BACKGROUNDS + voids:
@@ -92,8 +92,9 @@ def find_voc(root: Path) -> Path | None:
     return next((place for place in places if (place / "JPEGImages").is_dir()), None)
 
 
-def open_voc(root: Path, split: str | None = None, exif_masks: ExifMasks | None = None) -> Source:
-    base = find_voc(root) or root
+def open_voc(options: SourceOptions) -> Source:
+    base = find_voc(options.folder) or options.folder
+    split, exif_masks = options.split, options.exif_masks
     object_folder, class_folder = (_mask_folder(base, name) for name in ("SegmentationObject", "SegmentationClass"))
     for folder in (base / "JPEGImages", object_folder, class_folder):
         require(folder.is_dir(), f"{base} has no {folder.name} folder; VOC instance masks need one.")
@@ -152,3 +153,11 @@ def _void_values(objects: NDArray[np.int32], classes: NDArray[np.int32], count: 
         if 2 * np.isin(its_classes, BACKGROUNDS + _VOIDS).sum() < its_classes.size:
             return ()
     return _VOIDS
+
+
+def _commonest_classes(objects: NDArray[np.int32], classes: NDArray[np.int32]) -> dict[int, int]:
+    """For each object's number, the class that most of its pixels have."""
+    # Both values are packed into one integer, so that each pair can be counted.
+    pairs, pixels = np.unique(objects.astype(np.int64) * 2**32 + classes, return_counts=True)
+    commonest_last = [divmod(pair, 2**32) for pair in pairs[pixels.argsort(kind="stable")].tolist()]
+    return {number: value for number, value in commonest_last if value not in BACKGROUNDS + _VOIDS}

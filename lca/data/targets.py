@@ -1,0 +1,36 @@
+"""What a sample's pictures are trained towards and scored against."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lca.modeling.placement import Placement, Size
+from plap.pictures.masks import Rle
+from plap.records import Instance, Sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets:
+    """Masks over a whole picture, which hold for the clean picture and every variant alike."""
+
+    size: Size
+    instances: tuple[Instance, ...]
+    ignore: Rle | None = None
+    """Pixels that neither the loss nor the score counts."""
+
+    @property
+    def objects(self) -> list[Instance]:
+        """The instances that are prompted for: all but the crowds."""
+        return [instance for instance in self.instances if not instance.is_crowd]
+
+    def visible(self, placement: Placement) -> "Targets":
+        """Those that the placement shows, each cut to its window."""
+        cut = [Instance(own.category, placement.visible(own.rle), own.is_crowd) for own in self.instances]
+        return Targets(size=self.size, instances=tuple(own for own in cut if own.rle.area), ignore=self.ignore)
+
+
+TargetSource = Callable[[Sample], Targets]
+"""A sample's labels, or masks that a model predicts on its clean picture."""
+
+
+def labels_of(sample: Sample) -> Targets:
+    return Targets(size=(sample.height, sample.width), instances=sample.instances, ignore=sample.ignore)

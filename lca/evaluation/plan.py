@@ -1,0 +1,82 @@
+"""What an evaluation will score. Every input is read and checked here, before any model runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lca.checkpoint import Checkpoint, read_checkpoint
+from lca.evaluation.results_file import ResultsFile, list_pictures
+from lca.evaluation.summary import FULL_SIZE_STOCK, STOCK
+from lca.settings import EvalSettings
+from plap.errors import refuse_unused, require, require_choice
+from plap.files import user_path
+from plap.lighting.levels import load_levels
+from plap.options import Words, one_or_several, split_words
+from plap.records import CLEAN
+from plap.shards.reader import ShardSet
+
+Named = str | Path | Sequence[str | Path] | Mapping[str, str | Path]
+"""Paths, shown under their last part; or a mapping from the names to show."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    shards: ShardSet
+    positions: list[int]
+    """Of the labelled samples that are scored."""
+    end: int
+    """How far into the set the scoring reaches. Samples without objects before it count for AP."""
+    conditions: list[str]
+    prompt_kinds: list[str]
+    checkpoints: dict[str, Checkpoint]
+    results_files: dict[str, ResultsFile]
+
+
+def make_plan(shards: ShardSet, models: Named, results: Named, settings: EvalSettings) -> Plan:
+    levels = _pick("--severity", settings.severity, [CLEAN, *shards.manifest.severities], _level_numbers(shards))
+    prompt_kinds = _pick("--prompt", settings.prompt, settings.protocol_spec.prompt_kinds, {})
+    labelled = [position for position, key in enumerate(shards.index()) if key.objects]
+    require(labelled, f"{shards} holds no labelled objects to score.")
+    positions = labelled[: settings.limit]
+
+    runs = name_paths(models, {STOCK, FULL_SIZE_STOCK})
+    files = name_paths(results, {STOCK, FULL_SIZE_STOCK, *runs})
+    refuse_unused("no --results", image_ids=None if files else settings.image_ids)
+    pictures = list_pictures(shards) if files else []
+    return Plan(
+        shards=shards,
+        positions=positions,
+        end=len(shards) if positions == labelled else positions[-1] + 1,
+        conditions=[CLEAN, *(name for name in levels if name != CLEAN)],
+        prompt_kinds=prompt_kinds,
+        checkpoints={name: read_checkpoint(path) for name, path in runs.items()},
+        results_files={name: ResultsFile(path, shards, pictures, settings.image_ids) for name, path in files.items()},
+    )
+
+
+def _level_numbers(shards: ShardSet) -> dict[str, str]:
+    """1 to 3, unless the set came from a levels file that numbers its own levels otherwise."""
+    paper = load_levels()
+    used = shards.manifest.settings.get("levels", {}).get("levels", {})
+    return paper.numbered if used.keys() <= paper.levels.keys() else {}
+
+
+def _pick(option: str, asked: Words | None, known: Sequence[str], aliases: dict[str, str]) -> list[str]:
+    if asked is None:
+        return list(known)
+    wanted = [aliases.get(word, word) for word in split_words(asked)]
+    for word in wanted or [""]:
+        require_choice(option, word, known)
+    return [name for name in known if name in wanted]
+
+
+def name_paths(paths: Named, taken: set[str]) -> dict[str, str | Path]:
+    if isinstance(paths, Mapping):
+        require(not taken & paths.keys(), f"These names are taken: {', '.join(sorted(taken & paths.keys()))}.")
+        return dict(paths)
+    named: dict[str, str | Path] = {}
+    for path in dict.fromkeys(one_or_several(paths)):
+        whole = user_path(path).absolute()
+        options = [whole.name if whole.is_dir() else whole.stem, f"{whole.parent.name}/{whole.name}", str(whole)]
+        named[next((name for name in options if name not in taken and name not in named), str(whole))] = path
+    return named

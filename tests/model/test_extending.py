@@ -1,0 +1,122 @@
+"""The types that new features build on: a placement, targets, an addition and a source format."""
+
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import lca
+import plap
+from datasets_on_disk import noise
+from lca import settings
+from lca.data.targets import Targets, labels_of
+from lca.evaluation.iou import IouScorer
+from lca.evaluation.scoring import Scoring, score_models
+from lca.hardware import choose_hardware
+from lca.modeling.additions import catalogue
+from lca.modeling.additions.base import Addition, ParameterGroup
+from lca.modeling.backbones.loading import load_backbone
+from lca.modeling.placement import Framing, Placement, Window
+from lca.modeling.segmenter import Segmenter
+from lca.protocols import STANDARD
+from plap.pictures.masks import Rle
+from plap.sources import formats
+from plap.sources.demo import open_demo
+
+CPU = choose_hardware("cpu", "float32")
+MASK = np.zeros((32, 48), bool)
+MASK[10:20, 12:44] = True
+CROP = Placement(source=Window(8, 8, 16, 24), target=Window(16, 32, 64, 96), canvas=128)
+
+
+def test_a_crop_lies_where_its_placement_says():
+    canvas = CROP.place(np.dstack([MASK * np.uint8(255)] * 3))
+    assert Rle.from_mask(canvas[3].numpy()).box == (32, 16, 96, 64)
+    assert Rle.from_mask(canvas[0].numpy() > 127).box == (48, 24, 80, 40)
+    assert CROP.to_canvas([[12, 10], [32, 20]]).tolist() == [[48, 24], [128, 64]]
+    assert Rle.from_mask(CROP.coverage(MASK, 64) > 127).box == (24, 12, 40, 20)
+    assert Rle.from_mask(CROP.coverage(None, 64)).box == (16, 8, 48, 32)
+
+
+def test_a_crop_is_scored_within_its_window():
+    instances = (plap.Instance("a", Rle.from_mask(MASK)), plap.Instance("b", Rle.from_runs([0, 5, 1531], 32, 48)))
+    targets = Targets(size=(32, 48), instances=instances).visible(CROP)
+    assert [own.rle.box for own in targets.objects] == [(12, 10, 20, 10)]
+    logits = torch.from_numpy(CROP.coverage(MASK, 64) / 255 - 0.5).float()[None, None]
+    scorer = IouScorer(targets, CROP, STANDARD, CPU)
+    assert scorer.ious(scorer.masks(logits), slice(0, 1)).tolist() == [1]
+    assert scorer.run_lengths(logits, scorer.masks(logits)) == [targets.objects[0].rle.counts]
+
+
+@pytest.mark.parametrize("stretch", [False, True])
+def test_a_window_is_framed_as_the_cropped_picture_would_be_and_has_its_own_key(stretch):
+    framing, window = Framing(128, 128, stretch), Window(8, 8, 16, 24)
+    placement = framing.placement((32, 48), window)
+    assert torch.equal(placement.place(noise()), framing.place(noise()[window.slices]))
+    assert len({placement, framing.placement((32, 48), window._replace(left=9)), framing.placement((32, 48))}) == 3
+
+
+def first_object_only(sample):
+    return replace(labels_of(sample), instances=sample.instances[:1])
+
+
+def test_scores_follow_the_targets_and_not_the_labels(demo, tiny_sam):
+    model = Segmenter(load_backbone(tiny_sam, 128, CPU))
+    scoring = Scoring(plap.open_shards(demo[1]), model.backbone.framing(), severities=[], kinds=["box"])
+    every, first = (
+        score_models({"stock": model}, own, [0, 1], CPU).to_pandas()
+        for own in (scoring, replace(scoring, targets_of=first_object_only))
+    )
+    assert first["iou"].tolist() == pytest.approx(every.query("instance == 0")["iou"].tolist(), abs=1e-3)
+    assert len(every) > len(first) == 2
+
+
+class Shift(Addition):
+    """The example of docs/extending.md."""
+
+    why_not_merged = "No stock layer adds a constant to a block's output."
+
+    def __init__(self, index, width):
+        super().__init__()
+        self.index, self.offset = index, torch.nn.Parameter(torch.zeros(width))
+
+    @classmethod
+    def configure(cls, settings, backbone, has_masks):
+        return {"shift": True}
+
+    @classmethod
+    def build(cls, config, backbone):
+        return cls(*max(backbone.adaptable.items())) if config.get("shift") else None
+
+    @property
+    def blocks(self):
+        return [self.index]
+
+    def after_block(self, index, block_input, block_output):
+        return block_output + self.offset if index == self.index else block_output
+
+    def parameter_groups(self, settings):
+        return [ParameterGroup([self.offset], peak_lr=1e-2, weight_decay=0)]
+
+
+def test_an_addition_is_one_class_and_one_row(demo, quick, monkeypatch):
+    monkeypatch.setitem(catalogue.ADDITIONS, "shift", Shift)
+    monkeypatch.setitem(settings.METHODS, "shift", settings.Method(("shift",)))
+    run = lca.train(demo[0], method="shift", **quick)
+    assert load_file(run / "best.safetensors")["shift.offset"].any()
+    assert lca.evaluate(demo[1], run, limit=2, report="report.html").result("shift").gain != 0
+    with pytest.raises(plap.PlapError, match="No stock layer"):
+        lca.export(run, format="sam", out="sam")
+
+
+def test_a_source_format_is_one_function_and_one_row(monkeypatch):
+    module = SimpleNamespace(open_mine=lambda options: replace(open_demo(options), dataset="mine"))
+    monkeypatch.setitem(sys.modules, "my_format", module)
+    monkeypatch.setitem(formats.FORMATS, "mine", formats.Format("my_format:open_mine"))
+    assert plap.inspect(plap.generate("mine", root=".", limit=1)).dataset == "mine"
+    with pytest.raises(plap.PlapError, match="--crowds would have no effect"):
+        plap.generate("mine", crowds="keep")
