@@ -34,3 +34,14 @@ def changed_fields(settings: Any, names: Iterable[str]) -> Mapping[str, bool]:
     """Whether each of a dataclass's named fields differs from its default."""
     defaults = {field.name: field.default for field in dataclasses.fields(settings)}
     return {name: getattr(settings, name) != defaults[name] for name in names}
+
+
+def describe_changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """A line for each setting in which a resumed run differs from the one that it resumes."""
+    changes = []
+    for name in dict.fromkeys([*earlier, *now]):
+        before, after = earlier.get(name), now.get(name)
+        if before != after:
+            brief = len(f"{before}{after}") < 120
+            changes.append(f"{name}: was {before}, now {after}" if brief else f"{name}: changed")
+    return changes

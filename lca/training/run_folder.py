@@ -21,9 +21,9 @@ from lca.settings import TrainSettings
 from lca.training.optimizer import Optimizer
 from plap.errors import PlapError, bullets, require
 from plap.files import refuse_foreign, user_path
+from plap.options import describe_changes
 from plap.shards.storage import Folder
 from plap.text_files import read_json
-from plap.writing.journal import describe_changes
 
 RESUME = "resume.safetensors"
 

@@ -8,6 +8,7 @@ import msgspec
 
 from plap.errors import bullets, require
 from plap.files import LITTER, MANIFEST, WORK, refuse_foreign
+from plap.options import describe_changes
 from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.storage import Folder
 from plap.writing.tasks import RELEASE, Receipt
@@ -84,13 +85,3 @@ class Journal:
             f"{self.folder} was begun with other settings or inputs:{bullets(changes)}\n"
             "Choose another --out, or pass --overwrite to start again.",
         )
-
-
-def describe_changes(earlier: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    changes = []
-    for name in dict.fromkeys([*earlier, *now]):
-        before, after = earlier.get(name), now.get(name)
-        if before != after:
-            brief = len(f"{before}{after}") < 120
-            changes.append(f"{name}: was {before}, now {after}" if brief else f"{name}: changed")
-    return changes

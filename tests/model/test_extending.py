@@ -1,8 +1,10 @@
 """The types that new features build on: a placement, targets, an addition and a source format."""
 
+import re
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
+from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -11,21 +13,20 @@ from safetensors.torch import load_file
 
 import lca
 import plap
-from datasets_on_disk import noise
+from datasets_on_disk import noise, save_image
 from lca import settings
 from lca.data.targets import Targets, labels_of
 from lca.evaluation.iou import IouScorer
 from lca.evaluation.scoring import Scoring, score_models
 from lca.hardware import choose_hardware
 from lca.modeling.additions import catalogue
-from lca.modeling.additions.base import Addition, ParameterGroup
 from lca.modeling.backbones.loading import load_backbone
 from lca.modeling.placement import Framing, Placement, Window
 from lca.modeling.segmenter import Segmenter
 from lca.protocols import STANDARD
+from plap.lighting import operations
 from plap.pictures.masks import Rle
 from plap.sources import formats
-from plap.sources.demo import open_demo
 
 CPU = choose_hardware("cpu", "float32")
 MASK = np.zeros((32, 48), bool)
@@ -75,36 +76,18 @@ def test_scores_follow_the_targets_and_not_the_labels(demo, tiny_sam):
     assert len(every) > len(first) == 2
 
 
-class Shift(Addition):
-    """The example of docs/extending.md."""
-
-    why_not_merged = "No stock layer adds a constant to a block's output."
-
-    def __init__(self, index, width):
-        super().__init__()
-        self.index, self.offset = index, torch.nn.Parameter(torch.zeros(width))
-
-    @classmethod
-    def configure(cls, settings, backbone, has_masks):
-        return {"shift": True}
-
-    @classmethod
-    def build(cls, config, backbone):
-        return cls(*max(backbone.adaptable.items())) if config.get("shift") else None
-
-    @property
-    def blocks(self):
-        return [self.index]
-
-    def after_block(self, index, block_input, block_output):
-        return block_output + self.offset if index == self.index else block_output
-
-    def parameter_groups(self, settings):
-        return [ParameterGroup([self.offset], peak_lr=1e-2, weight_decay=0)]
+@pytest.fixture
+def examples(monkeypatch):
+    """The code of docs/extending.md, as the module that its table rows name."""
+    module = ModuleType("examples")
+    monkeypatch.setitem(sys.modules, "examples", module)
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), vars(module))
+    return module
 
 
-def test_an_addition_is_one_class_and_one_row(demo, quick, monkeypatch):
-    monkeypatch.setitem(catalogue.ADDITIONS, "shift", Shift)
+def test_an_addition_is_one_class_and_one_row(examples, demo, quick, monkeypatch):
+    monkeypatch.setitem(catalogue.ADDITIONS, "shift", examples.Shift)
     monkeypatch.setitem(settings.METHODS, "shift", settings.Method(("shift",)))
     run = lca.train(demo[0], method="shift", **quick)
     assert load_file(run / "best.safetensors")["shift.offset"].any()
@@ -113,10 +96,18 @@ def test_an_addition_is_one_class_and_one_row(demo, quick, monkeypatch):
         lca.export(run, format="sam", out="sam")
 
 
-def test_a_source_format_is_one_function_and_one_row(monkeypatch):
-    module = SimpleNamespace(open_mine=lambda options: replace(open_demo(options), dataset="mine"))
-    monkeypatch.setitem(sys.modules, "my_format", module)
-    monkeypatch.setitem(formats.FORMATS, "mine", formats.Format("my_format:open_mine"))
-    assert plap.inspect(plap.generate("mine", root=".", limit=1)).dataset == "mine"
+def test_a_source_format_is_one_file_and_one_row(examples, monkeypatch):
+    monkeypatch.setitem(formats.FORMATS, "numpy", formats.Format("examples:open_numpy"))
+    np.save(save_image("leaves/a.jpg").with_suffix(".npy"), MASK)
+    (sample,) = plap.generate("numpy", root="leaves", workers=1)["train"]
+    assert np.array_equal(sample.objects[0].mask(), MASK) and len(sample.variants) == 3
     with pytest.raises(plap.PlapError, match="--crowds would have no effect"):
-        plap.generate("mine", crowds="keep")
+        plap.generate("numpy", crowds="keep")
+
+
+def test_a_tone_operation_is_one_function_and_two_rows(examples, monkeypatch):
+    monkeypatch.setitem(operations.TONES, "lift_blacks", examples.lift_blacks)
+    monkeypatch.setitem(operations.PARAMETERS, "lift_blacks", {"amount": (0, 1)})
+    Path("mine.toml").write_text("[levels.faded]\nmax_operations = 1\noperations.lift_blacks.amount = [0.2, 0.2]")
+    recipe = plap.sample_recipe(plap.load_levels("mine.toml"), "faded", 0, "a")
+    assert np.array_equal(plap.render(noise(), recipe), np.round(51 + 0.8 * noise()))
