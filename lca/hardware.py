@@ -1,7 +1,9 @@
 """Where and in what precision the model runs, alone or as one of torchrun's processes."""
 
 import atexit
+import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,10 @@ from lca.settings import PRECISIONS
 from plap.errors import PlapError, require, require_choice
 
 T = TypeVar("T")
+
+log = logging.getLogger("lca")
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|Invalid buffer size|can't allocate memory|not enough memory")
 
 
 @dataclass(frozen=True)
@@ -75,8 +81,11 @@ def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def explaining_memory(advice: str) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise PlapError(f"The GPU ran out of memory. {advice}") from error
+    except RuntimeError as error:
+        # Only CUDA has an error class for this. MPS and the CPU raise a plain RuntimeError.
+        if not isinstance(error, torch.OutOfMemoryError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise PlapError(f"The device ran out of memory. {advice}") from error
 
 
 def choose_hardware(
@@ -90,9 +99,14 @@ def choose_hardware(
     except RuntimeError as error:
         raise PlapError(f"--device must be cuda, cuda:N, mps or cpu, not {device!r}.") from error
     require(available.get(place.type), f"PyTorch finds no {place.type} device on this machine.")
+    if device is None and place.type == "cpu" and torch.cuda.device_count():
+        log.warning(
+            "PyTorch cannot use this computer's GPU, so the CPU is used. Its driver may be too old for this build."
+        )
     if place.type == "cuda":
         place = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if place.index is None else place.index)
         require(place.index < torch.cuda.device_count(), f"This machine has no {place}.")
+        _check_architecture(place)
     dtype = _fastest_dtype(place) if precision == "auto" else getattr(torch, precision)
     if not distributed or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return Hardware(place, dtype, workers)
@@ -105,18 +119,46 @@ def choose_hardware(
     return Hardware(place, dtype, workers, dist.get_rank(), dist.get_world_size())
 
 
-def host_memory() -> int:
+def host_memory(root: Path = Path("/")) -> int:
     """The machine's bytes, or fewer where a container or SLURM limits this process's control group."""
-    membership = Path("/proc/self/cgroup")
-    group = Path(membership.read_text().rpartition(":")[2].strip().lstrip("/") if membership.exists() else "")
-    files = [Path("/sys/fs/cgroup", level, "memory.max") for level in (group, *group.parents)]
-    limits = [file.read_text().strip() for file in files if file.exists()]
-    return min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, limits))])
+    membership = root / "proc/self/cgroup"
+    limits = [psutil.virtual_memory().total]
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        # Version 2 of cgroups has one tree, whose line names no controller. Version 1 has a tree for each.
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        tree, file = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        group = Path(name.lstrip("/"))
+        paths = [root / "sys/fs/cgroup" / tree / level / file for level in (group, *group.parents)]
+        texts = [path.read_text().strip() for path in paths if path.exists()]
+        limits += [int(text) for text in texts if text.isdigit()]
+    return min(limits)
+
+
+def _check_architecture(device: torch.device) -> None:
+    """A wheel without code for this GPU installs and finds it, and then fails at the first kernel."""
+    if torch.version.hip:
+        return
+    major, minor = torch.cuda.get_device_capability(device)
+    built_for = torch.cuda.get_arch_list()
+    for kind, built_major, built_minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built_for)):
+        # Machine code runs within its own generation, and PTX on anything later.
+        is_not_newer = (int(built_major), int(built_minor)) <= (major, minor)
+        if is_not_newer and (kind == "compute" or int(built_major) == major):
+            return
+    wheel = "cu126" if major < 10 else "cu128"
+    raise PlapError(
+        f"This PyTorch has no code for the {torch.cuda.get_device_name(device)} (sm_{major}{minor}), only for "
+        f"{', '.join(built_for)}. Use --device cpu, or install a build that has:\n"
+        f"  pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{wheel}"
+    )
 
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
         return torch.bfloat16 if has_bfloat16 else torch.float16
-    abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    # Older releases of PyTorch cannot tell what a CPU has, and then it gets float32.
+    abilities: Any = getattr(torch.cpu, "get_capabilities", dict)() if device.type == "cpu" else {}
     return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else torch.float32

@@ -22,6 +22,15 @@ def pytest_runtest_setup(item):
             pytest.skip(f"set {variable}")
 
 
+@pytest.fixture(scope="session")
+def gpu():
+    """The device of the tests marked `gpu`. `PLAP_TEST_DEVICE=cpu` rehearses them without one."""
+    import torch
+
+    present = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+    return os.environ.get("PLAP_TEST_DEVICE") or present or pytest.skip("needs a GPU")
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

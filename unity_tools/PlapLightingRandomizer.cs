@@ -5,6 +5,7 @@ using UnityEngine;
 using UnityEngine.Perception.GroundTruth;
 using UnityEngine.Perception.GroundTruth.DataModel;
 using UnityEngine.Perception.Randomization.Randomizers;
+using UnityEngine.Perception.Randomization.Scenarios;
 using UnityEngine.Rendering;
 using UnityEngine.Rendering.HighDefinition;
 using UnityEngine.SceneManagement;
@@ -14,6 +15,7 @@ using UnityEngine.SceneManagement;
 public class PlapLightingRandomizer : Randomizer
 {
     const int LevelsPerViewpoint = 4;
+    const int LeastSettlingFrames = 3;
 
     [Tooltip("lighting.json")]
     public TextAsset lightingFile;
@@ -21,11 +23,27 @@ public class PlapLightingRandomizer : Randomizer
     [Tooltip("A global Volume. Its exposure is set to Fixed.")]
     public Volume volume;
 
+    [Tooltip("The Perception Camera. Set its Start at Frame and its Frames Between Captures both to 3, or both higher.")]
+    public PerceptionCamera perceptionCamera;
+
     Rig m_Rig;
     MetricDefinition m_Metric;
 
+    // HDRP updates its ambient probe a frame late, so each lighting is held for a few frames and captured on the last.
+    int FramesPerLevel => perceptionCamera.framesBetweenCaptures + 1;
+
     protected override void OnScenarioStart()
     {
+        if (perceptionCamera == null)
+            throw new InvalidOperationException("Give Lighting Playback the Perception Camera.");
+        var settling = perceptionCamera.framesBetweenCaptures;
+        if (settling < LeastSettlingFrames || perceptionCamera.firstCaptureFrame != settling)
+            throw new InvalidOperationException(
+                $"Set the camera's Start at Frame and Frames Between Captures both to {LeastSettlingFrames}.");
+        if (scenario is FixedLengthScenario fixedLength &&
+            fixedLength.framesPerIteration != LevelsPerViewpoint * FramesPerLevel)
+            throw new InvalidOperationException($"Run {LevelsPerViewpoint * FramesPerLevel} frames an iteration.");
+
         m_Rig = JsonUtility.FromJson<Rig>(lightingFile.text);
         m_Metric = new MetricDefinition("plap_lighting", "The lighting config of this frame, as JSON");
         DatasetCapture.RegisterMetric(m_Metric);
@@ -33,18 +51,23 @@ public class PlapLightingRandomizer : Randomizer
 
     protected override void OnUpdate()
     {
-        var frame = scenario.currentIterationFrame;
-        var index = scenario.currentIteration * LevelsPerViewpoint + frame;
-        if (frame >= LevelsPerViewpoint || index >= m_Rig.configs.Length)
-            throw new InvalidOperationException("Run 4 frames an iteration, and one iteration for each viewpoint.");
+        var level = scenario.currentIterationFrame / FramesPerLevel;
+        var index = scenario.currentIteration * LevelsPerViewpoint + level;
+        if (level >= LevelsPerViewpoint || index >= m_Rig.configs.Length)
+            throw new InvalidOperationException("Run one iteration for each viewpoint of lighting.json.");
 
         var config = m_Rig.configs[index];
-        foreach (var light in config.lights)
-            Apply(light);
-        if (!volume.profile.TryGet(out Exposure exposure))
-            exposure = volume.profile.Add<Exposure>();
-        exposure.mode.Override(ExposureMode.Fixed);
-        exposure.fixedExposure.Override(config.exposure.ev100);
+        if (scenario.currentIterationFrame % FramesPerLevel == 0)
+        {
+            foreach (var light in config.lights)
+                Apply(light);
+            if (!volume.profile.TryGet(out Exposure exposure))
+                exposure = volume.profile.Add<Exposure>();
+            exposure.mode.Override(ExposureMode.Fixed);
+            exposure.fixedExposure.Override(config.exposure.ev100);
+        }
+        if (!perceptionCamera.SensorHandle.ShouldCaptureThisFrame)
+            return;
 
         // A string is the one payload that both of Perception's endpoints keep whole.
         config.scene = SceneManager.GetActiveScene().name;

@@ -109,6 +109,7 @@ def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
                 dynamic_shapes=axes,
                 input_names=input_names,
                 output_names=output_names,
+                dynamo=True,
                 opset_version=OPSET,
                 verbose=False,
             )

@@ -21,7 +21,7 @@ class ActivationCache:
     """
 
     def __init__(self, backbone: Backbone, hardware: Hardware, gigabytes: float | None) -> None:
-        """By default it takes what a large GPU has to spare, or else a quarter of the machine's memory."""
+        """By default it takes what a large GPU has to spare, or else a part of the machine's memory."""
         self.backbone, self.device = backbone, hardware.device
         self.free_memory = 0
         if hardware.is_cuda:  # An earlier run in this process would count against this one.
@@ -30,12 +30,15 @@ class ActivationCache:
             torch.cuda.reset_peak_memory_stats(self.device)
             self.free_memory = torch.cuda.mem_get_info(self.device)[0]
         spare = self.free_memory - _GPU_RESERVE
-        host = host_memory() / 4 / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        # A Mac's GPU has no memory of its own, so there the cache and the training share the host's.
+        share = 1 / 8 if self.device.type == "mps" else 1 / 4
+        host = share * host_memory() / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         usual = spare if spare >= _WORTH_THE_GPU else host
         self.budget = usual if gigabytes is None else gigabytes * 1e9
         self.home = self.device if self.budget <= spare else torch.device("cpu")
-        # Kernels round differently at each batch size. A fixed one makes cached and fresh results equal.
-        self.chunk = 4 if hardware.is_cuda else 1
+        # Kernels round differently at each batch size. One picture at a time keeps a CPU's runs exactly repeatable,
+        # and a GPU's are not in any case. A few fixed sizes keep down the number of shapes to compile.
+        self.chunk_sizes = (4, 2, 1) if hardware.is_cuda else (1,)
         self.size = 0
         self._entries: dict[Hashable, Activations] = {}
 
@@ -45,11 +48,10 @@ class ActivationCache:
             return {}
         found = {key: self._entries[key] for key in keys if key in self._entries}
         missing = list({key: row for row, key in enumerate(keys) if key not in found}.values())
-        for start in range(0, len(missing), self.chunk):
-            rows = missing[start : start + self.chunk]
-            padding = [rows[-1]] * (self.chunk - len(rows))
-            filled = torch.stack([canvases[row] for row in rows + padding])
-            computed = self.backbone.activations(filled, positions)
+        while missing:
+            size = next(size for size in self.chunk_sizes if size <= len(missing))
+            rows, missing = missing[:size], missing[size:]
+            computed = self.backbone.activations(torch.stack([canvases[row] for row in rows]), positions)
             for place, row in enumerate(rows):
                 found[keys[row]] = {position: tensor[place] for position, tensor in computed.items()}
                 self._keep(keys[row], found[keys[row]])

@@ -30,7 +30,9 @@ def _probe(x: Tensor) -> Tensor:
 
 def recompile_allowance() -> AbstractContextManager[Any]:
     config: Any = torch.compiler.config
-    return config.patch(recompile_limit=_MOST_SHAPES)
+    if hasattr(config, "recompile_limit"):
+        return config.patch(recompile_limit=_MOST_SHAPES)
+    return torch._dynamo.config.patch(cache_size_limit=_MOST_SHAPES)  # Older releases have no public name for it.
 
 
 def compile_with_dynamic_axis(function: Callable[..., Any], axes: Iterable[int], backend: Any) -> Callable[..., Any]:

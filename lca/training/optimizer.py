@@ -12,6 +12,8 @@ from lca.settings import TrainSettings
 
 WARM_UP = 0.05  # This share of the run is our choice, since the paper gives no schedule.
 MAX_GRADIENT_NORM = 1.0
+# SAM's gradients overflow float16 at PyTorch's own first scale of 2¹⁶, and each halving costs a step.
+_FIRST_LOSS_SCALE = 2.0**10
 
 
 def schedule(step: int, steps: int) -> float:
@@ -32,7 +34,9 @@ class Optimizer:
             [{"params": own.parameters, "peak_lr": own.peak_lr, "weight_decay": own.weight_decay} for own in groups],
             fused=True,
         )
-        self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
+        self.scaler = torch.GradScaler(
+            hardware.device.type, init_scale=_FIRST_LOSS_SCALE, enabled=hardware.dtype == torch.float16
+        )
 
     def step(self, loss: Tensor, step: int) -> None:
         for group in self.adamw.param_groups:

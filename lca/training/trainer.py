@@ -168,7 +168,10 @@ class Trainer:
         is_long_gpu_run = hardware.is_cuda and self.steps * load >= _WORTH_COMPILING
         if is_long_gpu_run if options.compile is None else options.compile:
             objective.compile_parts()
-        return nn.parallel.DistributedDataParallel(objective) if hardware.world_size > 1 else objective
+        if hardware.world_size == 1:
+            return objective
+        # The buffers are constants, and broadcasting a lone channels-last one would copy it onto itself.
+        return nn.parallel.DistributedDataParallel(objective, broadcast_buffers=False)
 
     def _log(self, metrics: MetricsFile | None, recent_losses: list[dict[str, Tensor]], done: int) -> None:
         table = torch.stack([torch.stack(list(losses.values())) for losses in recent_losses])

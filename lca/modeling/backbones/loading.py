@@ -8,11 +8,13 @@ import huggingface_hub
 
 from lca.hardware import Hardware
 from lca.modeling.backbones.base import Backbone
-from lca.modeling.backbones.catalogue import FAMILIES, SAM, SHORT_NAMES, Family
+from lca.modeling.backbones.catalogue import FAMILIES, REVISIONS, SAM, SHORT_NAMES, Family
 from lca.settings import check_image_size
 from plap.errors import PlapError, require
 from plap.files import user_path
 from plap.text_files import read_json
+
+_FILES = ("config.json", "model.safetensors")
 
 
 def load_backbone(source: str | Path, image_size: int, hardware: Hardware) -> Backbone:
@@ -41,7 +43,8 @@ def _download(repository: str) -> Path:
         f"The backbone {repository!r} is not a file, a Hugging Face repository or one of {', '.join(SHORT_NAMES)}.",
     )
     try:
-        files = [huggingface_hub.hf_hub_download(repository, name) for name in ("config.json", "model.safetensors")]
+        revision = REVISIONS.get(repository)
+        files = [huggingface_hub.hf_hub_download(repository, name, revision=revision) for name in _FILES]
     except Exception as error:  # The hub's HTTP and storage clients each have error classes of their own.
         raise PlapError(
             f"Cannot fetch {repository} from Hugging Face ({''.join(str(error).splitlines()[:1]) or repr(error)}). "

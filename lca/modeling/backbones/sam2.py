@@ -93,7 +93,7 @@ class Sam2Backbone(Backbone):
         best, best_iou = choose_output(logits, ious, multimask=True)
         delta = decoder.dynamic_multimask_stability_delta
         tight_area, loose_area = ((single > threshold).sum((1, 2, 3)).float() for threshold in (delta, -delta))
-        stability = torch.where(loose_area > 0, tight_area / loose_area, 1.0)
+        stability = (tight_area / loose_area).masked_fill(loose_area == 0, 1)
         is_stable = stability >= decoder.dynamic_multimask_stability_thresh
         single = torch.where(is_stable[:, None, None, None], single, best)
         single_iou = torch.where(is_stable, single_iou, best_iou)
