@@ -40,7 +40,10 @@ PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
 DEFAULT_EPOCHS = 10
 FULL_SIZE = 1024
+LARGEST_FRACTION = 1.01
+"""Coordinates that never pass this are fractions of the image. A detector's may pass the border a little."""
 IMAGE_IDS = ("source", "stems", "shards")
+PREDICTED_ANNOTATIONS = "annotations/instances_default.json"
 MODEL_LABELLED = "Masks model-labelled by PLAP-LCA"
 """How `lca predict` describes its output, and so how an evaluation knows it."""
 
@@ -262,7 +265,7 @@ class PredictSettings:
         for box in boxes:
             is_ordered = len(box) == 4 and box[0] < box[2] and box[1] < box[3]
             require(is_ordered, "A --box is X0,Y0,X1,Y1 with X0 < X1 and Y0 < Y1.")
-        require(not boxes or max(map(max, boxes)) > 1, "A --box is in pixels, not from 0 to 1.")
+        require(not boxes or max(map(max, boxes)) > LARGEST_FRACTION, "A --box is in pixels, not from 0 to 1.")
         return boxes
 
     @cached_property
@@ -271,6 +274,8 @@ class PredictSettings:
         points = [[*point, 1] if len(point) == 2 else point for point in _rows("--point", self.point)]
         for point in points:
             require(len(point) == 3 and point[2] in (0, 1), "A --point is X,Y, or X,Y,0 for background.")
+        is_fractional = bool(points) and all(0 < x < 1 and 0 < y < 1 for x, y, _ in points)
+        require(not is_fractional, "A --point is in pixels, not from 0 to 1.")
         return points
 
 

@@ -8,6 +8,7 @@ import errno
 import filecmp
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -59,11 +60,18 @@ def locked(work: Path, location: object, wait: float = 0) -> Iterator[None]:
     """Keep other writers out of the folder `work`. The system drops the lock if this process dies."""
     import filelock  # It is slow to import, and `--help` loads this module.
 
-    work.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(work / "lock").acquire(timeout=wait)
-    except filelock.Timeout:
-        raise PlapError(f"Another process is writing to {location}. Wait for it, or choose another --out.") from None
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            work.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(work / "lock").acquire(timeout=0)
+            break
+        except (filelock.Timeout, FileNotFoundError, FileExistsError):  # The holder removes the folder when it is done.
+            require(
+                time.monotonic() < deadline,
+                f"Another process is writing to {location}. Wait for it, or choose another --out.",
+            )
+            time.sleep(0.05)
     with lock:
         yield
 
@@ -138,8 +146,11 @@ class Destination:
                 yield draft
                 self._publish(draft)
             finally:
-                for leftover in (draft, work):  # The lock goes last, as the next writer may start then.
-                    shutil.rmtree(leftover, ignore_errors=True)
+                shutil.rmtree(draft, ignore_errors=True)
+                # Once the lock is gone the next writer may start, so only an empty folder is removed after it.
+                with suppress(OSError):
+                    (work / "lock").unlink()
+                    work.rmdir()
 
     def _present(self) -> list[Path]:
         return [file for name in self.names for file in files_under(self.folder / name)]

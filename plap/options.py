@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -24,10 +24,10 @@ def one_or_several(given: Any) -> list[Any]:
 
 def take(kind: type[T], options: dict[str, Any]) -> T:
     """Build the dataclass `kind` from the options that are its fields, and remove those from `options`."""
-    fields: Any = kind
-    return kind(
-        **{field.name: options.pop(field.name) for field in dataclasses.fields(fields) if field.name in options}
-    )
+    # A NumPy number would do for computing, and then fail when the settings are written as JSON.
+    options.update({name: value.item() for name, value in options.items() if getattr(value, "shape", None) == ()})
+    names = [field.name for field in dataclasses.fields(cast(Any, kind))]
+    return kind(**{name: options.pop(name) for name in names if name in options})
 
 
 def changed_fields(settings: Any, names: Iterable[str]) -> Mapping[str, bool]:

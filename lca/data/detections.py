@@ -5,19 +5,24 @@ and small numbers often fit more than one of these readings.
 """
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import msgspec
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from lca.settings import PREDICTED_ANNOTATIONS
 from plap.errors import PlapError, bullets, require
+from plap.files import PREDICTIONS_MARK, user_path
+from plap.grouping import grouped
 from plap.sources.base import tidy_name
-from plap.sources.coco.document import CocoAnnotation, key
+from plap.sources.coco.document import CocoAnnotation, key, read_coco_file
 from plap.sources.coco.segmentation import extent
-from plap.text_files import read_json
+from plap.text_files import read_json, read_text
 
 log = logging.getLogger("lca")
 
@@ -61,13 +66,35 @@ def names_of(file_name: str, *other_stems: str) -> dict[str, list[str]]:
     """What a detector that was given this file may call it. Some turn a stem such as `0007` into the number 7."""
     path = PurePosixPath(file_name)
     number = [str(int(path.stem))] if path.stem.isdecimal() else []
-    return {FILE_NAMES: _path_endings(file_name), "stems": [path.stem, *number, path.name, file_name, *other_stems]}
+    return {FILE_NAMES: [file_name], "stems": [path.stem, *number, path.name, file_name, *other_stems]}
 
 
 def _path_endings(file_name: str) -> list[str]:
     """`a/b.jpg`, then `b.jpg`."""
     parts = tidy_name(file_name).replace("\\", "/").split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def annotation_file(location: str | os.PathLike[str]) -> Path:
+    """A file as it is, or the annotation file in a folder of predictions."""
+    path = user_path(location).absolute()
+    return path / PREDICTED_ANNOTATIONS if (path / PREDICTIONS_MARK).exists() else path
+
+
+def is_results_file(path: Path) -> bool:
+    """A results file is a list, where a whole COCO file is an object."""
+    return not read_text(path).lstrip().startswith("{")
+
+
+def read_annotations(path: Path) -> tuple[list[Detection], dict[str, str]]:
+    """A whole COCO file's annotations as detections, and its categories' names by id."""
+    coco = read_coco_file(path)
+    file_names = {key(image.id): image.file_name for image in coco.images}
+    detections = [
+        Detection(**msgspec.structs.asdict(annotation), file_name=file_names.get(key(annotation.image_id)))
+        for annotation in coco.annotations
+    ]
+    return detections, {key(category.id): str(category.name) for category in coco.categories}
 
 
 def read_detections(path: Path) -> list[Detection]:
@@ -87,12 +114,12 @@ def resolve_images(
         by_id[key(detection.image_id)].append(detection)
         by_file_name[detection.file_name or ""].append(detection)
 
-    groups = by_file_name
-    matches = {} if reading or "" in by_file_name else _match(list(by_file_name), candidates, FILE_NAMES)
-    readings = [FILE_NAMES]
-    if not matches:
+    if reading or "" in by_file_name:
         groups = by_id
         readings, matches = _choose_reading(path, by_id, candidates, reading)
+    else:
+        groups = by_file_name
+        readings, matches = [FILE_NAMES], _match_file_names(path, list(by_file_name), candidates)
     unclear = [name for name, positions in matches.items() if len(positions) > 1]
     require(not unclear, f"Several images could be these of {path}. Give each its own name or id:{bullets(unclear)}")
 
@@ -115,11 +142,26 @@ def _match(names: list[str], candidates: Sequence[Candidate], reading: str) -> M
     for position, candidate in enumerate(candidates):
         for name in set(candidate.ids.get(reading, ())):
             known[name].append(position)
+    return {name: known[name] for name in names if name in known}
+
+
+def _match_file_names(path: Path, names: list[str], candidates: Sequence[Candidate]) -> Matches:
+    """Two paths match if one is the end of the other. `cam2/a.jpg` is not `cam1/a.jpg`."""
+    by_whole, by_ending = defaultdict(set), defaultdict(set)
+    for position, candidate in enumerate(candidates):
+        for file_name in candidate.ids.get(FILE_NAMES, ()):
+            by_whole[file_name].add(position)
+            for ending in _path_endings(file_name):
+                by_ending[ending].add(position)
     matches = {}
     for name in names:
-        spellings = _path_endings(name) if reading == FILE_NAMES else [name]
-        if positions := next((known[spelling] for spelling in spellings if spelling in known), None):
-            matches[name] = positions
+        endings = _path_endings(name)
+        longest_match = next((by_whole[ending] for ending in endings if ending in by_whole), None)
+        if positions := longest_match or by_ending.get(endings[0]):
+            matches[name] = sorted(positions)
+    require(matches, f"No file_name in {path} is one of the images. To go by ids, pass --image-ids.{bullets(names, 3)}")
+    namesakes = [name for group in grouped(matches, lambda name: matches[name][0]) if len(group) > 1 for name in group]
+    require(not namesakes, f"Several files of {path} could be one image. Keep only the right ones:{bullets(namesakes)}")
     return matches
 
 

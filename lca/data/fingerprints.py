@@ -16,7 +16,7 @@ from plap.pictures.similarity import SIGNATURE_LENGTH, signature_of
 from plap.progress import Progress
 from plap.shards.reader import ShardSet
 
-_MOST_DIFFERING_BITS = 12
+_ALIKE, _FLAT = 0.93, 0.03
 _ROWS_AT_A_TIME = 256
 _WORTH_A_PROGRESS_BAR = 500
 
@@ -28,7 +28,7 @@ class Fingerprint(NamedTuple):
     hashes: list[bytes]
     """Of its clean picture and of each variant, less their metadata."""
     look: bytes
-    """The signs of the clean picture's signature, which survive resizing and compression."""
+    """The clean picture's signature, coarsely, which survives resizing and compression."""
 
 
 class Overlap(NamedTuple):
@@ -52,22 +52,26 @@ class Fingerprints(msgspec.Struct, frozen=True):
     def overlap(self, samples: Sequence[Fingerprint]) -> Overlap:
         seen = {self.hashes[start : start + 8] for start in range(0, len(self.hashes), 8)}
         identical = [sample.id for sample in samples if seen.intersection(sample.hashes)]
-        others = [sample for sample in samples if seen.isdisjoint(sample.hashes) and any(sample.look)]
-        seen_looks = _signs(self.looks)
+        others = [sample for sample in samples if seen.isdisjoint(sample.hashes)]
+        seen_looks = _unpack(self.looks)
         similar = []
         for start in range(0, len(others), _ROWS_AT_A_TIME):
             some = others[start : start + _ROWS_AT_A_TIME]
-            agreement = _signs(b"".join(sample.look for sample in some)) @ seen_looks.T
-            differing_bits = (SIGNATURE_LENGTH - agreement.max(1)) / 2
-            similar += [
-                sample.id for sample, bits in zip(some, differing_bits, strict=True) if bits <= _MOST_DIFFERING_BITS
-            ]
+            likeness = (_unpack(b"".join(sample.look for sample in some)) @ seen_looks.T).max(1)
+            similar += [sample.id for sample, cosine in zip(some, likeness, strict=True) if cosine >= _ALIKE]
         return Overlap(identical, similar)
 
 
-def _signs(looks: bytes) -> NDArray[np.float32]:
-    bits = np.unpackbits(np.frombuffer(looks, np.uint8)).reshape(-1, SIGNATURE_LENGTH)
-    return 2 * bits.astype(np.float32) - 1
+def _pack(signature: NDArray[np.float32]) -> bytes:
+    """Two bits for each gradient: rising, falling or flat. Two pictures are not alike for being flat in one place."""
+    return np.packbits([signature > _FLAT, signature < -_FLAT]).tobytes()
+
+
+def _unpack(looks: bytes) -> NDArray[np.float32]:
+    """As unit vectors."""
+    bits = np.unpackbits(np.frombuffer(looks, np.uint8)).reshape(-1, 2, SIGNATURE_LENGTH).astype(np.float32)
+    signs = bits[:, 0] - bits[:, 1]
+    return signs / np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), 1)
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class _Fingerprinter:
         sample = self.shards[position]
         pictures = [sample.image, *(variant.image for variant in sample.variants)]
         hashes = [xxhash.xxh3_64_digest(strip_metadata(picture.data)) for picture in pictures]
-        return Fingerprint(sample.id, hashes, np.packbits(signature_of(sample.image.data) > 0).tobytes())
+        return Fingerprint(sample.id, hashes, _pack(signature_of(sample.image.data)))
 
 
 def take_fingerprints(

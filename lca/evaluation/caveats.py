@@ -26,6 +26,9 @@ def list_caveats(
     for name, file in plan.results_files.items():
         if file.unmatched:
             caveats.append(f"{file.unmatched:,} detections of {name} are on images that are not in these shards.")
+        caveats += [
+            f"{name} has {count:,} × {reason}, which were left out." for reason, count in (+file.dropped).items()
+        ]
     return caveats
 
 

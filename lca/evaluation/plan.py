@@ -1,5 +1,6 @@
 """What an evaluation will score. Every input is read and checked here, before any model runs."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,9 @@ def name_paths(paths: Named, taken: set[str]) -> dict[str, str | Path]:
         require(not taken & paths.keys(), f"These names are taken: {', '.join(sorted(taken & paths.keys()))}.")
         return dict(paths)
     named: dict[str, str | Path] = {}
-    for path in dict.fromkeys(one_or_several(paths)):
+    listed = one_or_several(paths)
+    require(all(isinstance(path, str | os.PathLike) for path in listed), "Name each run or results file by its path.")
+    for path in dict.fromkeys(map(os.fspath, listed)):
         whole = user_path(path).absolute()
         options = [whole.name if whole.is_dir() else whole.stem, f"{whole.parent.name}/{whole.name}", str(whole)]
         named[next((name for name in options if name not in taken and name not in named), str(whole))] = path

@@ -9,18 +9,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lca.data.detections import FILE_NAMES, Candidate, Detection, names_of, read_detections, resolve_images
+from lca.data.detections import (
+    FILE_NAMES,
+    Candidate,
+    Detection,
+    annotation_file,
+    is_results_file,
+    names_of,
+    read_annotations,
+    read_detections,
+    resolve_images,
+)
 from lca.evaluation.average_precision import ScoredMask, mask_ious
 from lca.evaluation.iou import IouScorer
 from lca.evaluation.scoring import CLEAN_VIEW, SCHEMA, Scoring
 from lca.evaluation.summary import STOCK
 from lca.hardware import Hardware
 from plap.errors import PlapError, bullets, require
-from plap.files import user_path
 from plap.pictures.masks import Rle
 from plap.records import CLEAN, Instance, Sample
 from plap.shards.coco_json import CocoJsonShard
 from plap.shards.reader import ShardSet
+from plap.sources.base import Dropped
 from plap.sources.coco.document import key
 from plap.sources.coco.segmentation import parse_segmentation, rasterise
 
@@ -52,7 +62,7 @@ def list_pictures(shards: ShardSet) -> list[Picture]:
         for place, (variant, condition, ids) in enumerate(views):
             if stored:
                 image = stored[position][place]
-                file_names = [*ids.get(FILE_NAMES, ()), *names_of(image["file_name"])[FILE_NAMES]]
+                file_names = [*ids.get(FILE_NAMES, ()), image["file_name"]]
                 ids = {"shards": [str(image["id"])]} | ids | {FILE_NAMES: file_names}
             candidate = Candidate(ids=ids, label_boxes=boxes)
             pictures.append(
@@ -63,25 +73,30 @@ def list_pictures(shards: ShardSet) -> list[Picture]:
 
 def _source_names(sample: Sample) -> dict[str, list[str]]:
     source_id = {"source": [key(sample.metadata["image_id"])]} if "image_id" in sample.metadata else {}
-    return source_id | names_of(sample.metadata.get("file_name", sample.id), sample.id)
+    names = names_of(sample.metadata.get("file_name", sample.id), sample.id)
+    names[FILE_NAMES].append(f"{sample.id}.{sample.image.suffix}")  # This is its name among predictions.
+    return source_id | names
 
 
 class ResultsFile:
     """Making one reads and checks the whole file, so that a bad mask cannot stop an evaluation at its end."""
 
     def __init__(self, path: str | Path, shards: ShardSet, pictures: list[Picture], image_ids: str | None) -> None:
-        self.path, self.shards = user_path(path), shards
-        detections = read_detections(self.path)
+        self.path, self.shards = annotation_file(path), shards
+        detections, names = (
+            (read_detections(self.path), None) if is_results_file(self.path) else read_annotations(self.path)
+        )
         require(
             any(detection.has_mask for detection in detections),
             f"{path} holds no masks. To score a detector's boxes, turn them into masks with `lca predict --boxes`.",
         )
+        self.dropped: Dropped = Counter()
         resolved = resolve_images(self.path, detections, [picture.candidate for picture in pictures], image_ids)
         self.unmatched = resolved.unmatched
         # A model that was only given the clean pictures has not failed on the others.
         self.covers_variants = any(pictures[place].variant != CLEAN_VIEW for place in resolved.detections)
         self.pictures = [picture for picture in pictures if self.covers_variants or picture.variant == CLEAN_VIEW]
-        categories = self._categories(detections, {"shards"} if self.covers_variants else set(resolved.readings))
+        categories = self._categories(detections, {"shards"} if self.covers_variants else set(resolved.readings), names)
         self.masks: dict[tuple[int, int], list[ScoredMask]] = {}
         for place, found in resolved.detections.items():
             picture = pictures[place]
@@ -91,14 +106,23 @@ class ResultsFile:
                 if (rle := self._mask(entry, picture))
             ]
 
-    def _categories(self, detections: list[Detection], readings: set[str]) -> dict[str, str]:
-        """A file takes its category ids from where it took its image ids."""
+    def _categories(
+        self, detections: list[Detection], readings: set[str], names: dict[str, str] | None
+    ) -> dict[str, str]:
+        """A file takes its category ids from where it took its image ids, unless it gives their names."""
         categories = self.shards.manifest.categories
         tables = []
         if "shards" in readings:
             tables.append({str(category.id): category.name for category in categories})
         if readings != {"shards"}:
             tables.append({name: own.name for own in categories for name in own.source_ids or [str(own.id)]})
+        if names:
+            known = {category.name for category in categories}
+            named = {category_id: name for category_id, name in names.items() if name in known}
+            # `lca predict` calls a detector's categories by their ids if it was given no names.
+            tables = [
+                named or {category_id: tables[-1][name] for category_id, name in names.items() if name in tables[-1]}
+            ]
         used = {key(detection.category_id) for detection in detections}
         table = min(tables, key=lambda table: len(used - table.keys()))
         unknown = sorted(used - table.keys())
@@ -107,7 +131,7 @@ class ResultsFile:
 
     def _mask(self, entry: Detection, picture: Picture) -> Rle | None:
         try:
-            rle = rasterise(parse_segmentation(entry.segmentation), picture.width, picture.height, Counter())
+            rle = rasterise(parse_segmentation(entry.segmentation), picture.width, picture.height, self.dropped)
             if rle and (rle.width, rle.height) != (picture.width, picture.height):
                 raise ValueError(f"the size is not the image's {picture.width}×{picture.height}")
         except (ValueError, OverflowError) as error:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from lca.data.detections import Candidate, Detection, names_of, read_detections, resolve_images
-from lca.settings import PredictSettings
+from lca.settings import LARGEST_FRACTION, PredictSettings
 from plap.errors import BadInput, PlapError, refuse_unused, require
 from plap.grouping import natural_key
 from plap.pictures.headers import Header, turns
@@ -19,16 +19,11 @@ from plap.sources.coco.dataset import CocoItem, open_coco
 from plap.sources.coco.document import CocoAnnotation, CocoImage, key
 from plap.sources.folder import FolderItem
 from plap.sources.options import SourceOptions
-from plap.text_files import read_text
 
 
 class _Attributes(msgspec.Struct):
     rotation: float | None = None
     """CVAT's, in degrees about the box's centre."""
-
-
-def is_results_file(boxes: Path) -> bool:
-    return read_text(boxes).lstrip().startswith("[")
 
 
 def open_coco_boxes(annotations: Path, images: Path | None, settings: PredictSettings) -> Source:
@@ -111,7 +106,7 @@ def labelled_corners(item: CocoItem) -> list[np.ndarray]:
             cosine, sine = abs(math.cos(angle)), abs(math.sin(angle))
             size = np.array([[cosine, sine], [sine, cosine]]) @ size
         corners.append(np.array([centre - size / 2, centre + size / 2]))
-    if boxes and 0 < np.abs(np.array(boxes)).max() <= 1.01:  # A detector's boxes may pass the border a little.
+    if boxes and 0 < np.abs(np.array(boxes)).max() <= LARGEST_FRACTION:
         raise BadInput(
             "unusable box", f"{item.files[0]} has boxes from 0 to 1; COCO's are x, y, width, height in pixels"
         )

@@ -3,6 +3,8 @@
 import io
 import json
 import logging
+import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +17,12 @@ from lca.modeling.segmenter import Segmenter
 from lca.settings import FULL_SIZE
 from plap.errors import PlapError, require, require_choice
 from plap.files import Destination, user_path
+from plap.text_files import read_json
 
 log = logging.getLogger("lca")
 
 LEAST_AGREEMENT = 0.99
+_ARCHIVE_COMMENT = b"Written by lca export."  # A .pth is a zip file, and this tells ours from anyone else's.
 _FILES = {"onnx": ("encoder.onnx", "decoder.onnx", "preprocessing.json"), "sam": ("sam.pth",)}
 
 
@@ -32,7 +36,7 @@ def export(
         folder=folder,
         what="an earlier export",
         names=_FILES[format],
-        is_ours=lambda path: True,  # Nothing else has these names, and --overwrite asks for them.
+        is_ours=_is_our_export,
         inputs=[user_path(path) for path in (run, backbone) if path],
         overwrite=overwrite,
     )
@@ -41,6 +45,15 @@ def export(
     with replace(destination, inputs=[model.backbone.path]).draft() as draft:
         (_write_onnx if format == "onnx" else _write_sam)(model, framing, draft)
         return [folder / path.name for path in sorted(draft.iterdir())]
+
+
+def _is_our_export(path: Path) -> bool:
+    if path.suffix == ".pth":
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return archive.comment == _ARCHIVE_COMMENT
+        return False
+    # The graphs are known by the description that is written beside them.
+    return "padding_point_after_box" in read_json(path.with_name("preprocessing.json"), "JSON", dict)
 
 
 def _write_onnx(model: Segmenter, framing: Framing, folder: Path) -> None:
@@ -75,4 +88,6 @@ def _write_sam(model: Segmenter, framing: Framing, folder: Path) -> None:
     # Given a path, torch reports a full disk as an internal error.
     serialised = io.BytesIO()
     torch.save(stock.state_dict(), serialised)
+    with zipfile.ZipFile(serialised, "a") as archive:
+        archive.comment = _ARCHIVE_COMMENT
     (folder / "sam.pth").write_bytes(serialised.getbuffer())

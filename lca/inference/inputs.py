@@ -11,20 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lca.inference.box_files import is_results_file, labelled_corners, open_coco_boxes, open_export, open_results
+from lca.data.detections import annotation_file, is_results_file
+from lca.inference.box_files import labelled_corners, open_coco_boxes, open_export, open_results
 from lca.settings import PredictSettings
 from plap.errors import PlapError, require
 from plap.files import user_path
 from plap.options import one_or_several
+from plap.pictures.codecs import Picture
 from plap.pictures.headers import Header
 from plap.pictures.reading import Photo, ReadOptions, photo_of, read_photo
 from plap.records import Category, Sample
+from plap.shards.reader import ShardSet
 from plap.sources.base import Dropped, Item, Source, ids_for, tidy_name
 from plap.sources.coco.dataset import CocoItem
 from plap.sources.folder import FolderItem, open_folder
 from plap.sources.options import SourceOptions
 
-OneImage = str | os.PathLike[str] | NDArray[np.uint8] | Image.Image
+OneImage = str | os.PathLike[str] | NDArray[np.uint8] | Image.Image | Picture
 Images = OneImage | Sequence[OneImage]
 
 UNNAMED = "1"
@@ -59,7 +62,7 @@ def read_item(item: Item, options: ReadOptions) -> Photo:
 def open_inputs(images: Images | None, settings: PredictSettings) -> Source:
     given = [] if images is None else one_or_several(images)
     if settings.boxes:
-        source = _with_boxes(given, user_path(settings.boxes).absolute(), settings)
+        source = _with_boxes(given, annotation_file(settings.boxes), settings)
     else:
         require(given, "Name an image, a folder of images, or a COCO file with --boxes.")
         source = replace(_list_images(given), categories=[Category(1, settings.category, (UNNAMED,))])
@@ -119,6 +122,10 @@ def _list_images(given: list[Any]) -> Source:
         if place in listings:
             items += [FolderItem(ids[own.files[0]], own.files, names[own.files[0]]) for own in listings[place].items]
         else:
-            items.append(MemoryItem(f"in-memory/{place + 1:04d}", (), image))
+            require(
+                not isinstance(image, ShardSet), "Score shards with `lca evaluate`, or pass their samples' `.image`."
+            )
+            pixels = image.pixels() if isinstance(image, Picture) else image
+            items.append(MemoryItem(f"in-memory/{place + 1:04d}", (), pixels))
     dropped: Dropped = sum((listing.dropped for listing in listings.values()), Counter())
     return Source(dataset="folder", split="train", items=items, dropped=dropped)

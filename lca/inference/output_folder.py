@@ -1,12 +1,14 @@
 """What `lca predict` writes: upright images, overlays, and a COCO file in the layout that CVAT imports."""
 
-import hashlib
+import json
 import logging
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from lca.settings import MODEL_LABELLED
+import xxhash
+
+from lca.settings import MODEL_LABELLED, PREDICTED_ANNOTATIONS
 from plap.errors import PlapError, bullets, require
 from plap.files import LITTER, PREDICTIONS_MARK, WORK, Destination, refuse_foreign
 from plap.pictures import codecs
@@ -21,7 +23,6 @@ from plap.text_files import read_json
 
 log = logging.getLogger("lca")
 
-ANNOTATIONS = "annotations/instances_default.json"
 _OVERLAY_SIDE = 1600
 
 
@@ -36,42 +37,46 @@ class Prediction(NamedTuple):
 def check_folder(folder: Path, inputs: list[Path], overwrite: bool) -> Destination:
     inside = [path for path in inputs if path.resolve().is_relative_to(folder.resolve())]
     require(not inside, f"--out {folder} holds files to be read. Choose another.{bullets(inside, 3)}")
-    what = "an earlier prediction"
+    what, ledger = "an earlier prediction", _read_ledger(folder)
     if folder.is_dir() and not (folder / PREDICTIONS_MARK).exists():
         refuse_foreign(folder, what, [path.name for path in folder.iterdir() if not path.name.startswith(WORK)])
-    destination = Destination(
-        folder=folder,
-        what=what,
-        names=["images", "overlays", ANNOTATIONS],
-        is_ours=_EarlierFiles(folder),
-        overwrite=overwrite,
-    )
+
+    def is_ours(path: Path) -> bool:
+        hashes = ledger.get(path.relative_to(folder).as_posix(), [])
+        return path.name in (PREDICTIONS_MARK, *LITTER) or _hash(path.read_bytes()) in hashes
+
+    names = [PREDICTIONS_MARK, "images", "overlays", "annotations", PREDICTED_ANNOTATIONS]
+    destination = Destination(folder=folder, what=what, names=names, is_ours=is_ours, overwrite=overwrite)
     destination.check()
     return destination
 
 
-class _EarlierFiles:
-    """Tells the files that the folder's annotation file accounts for from any that a user has put there."""
+def _hash(data: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(data)
 
-    def __init__(self, folder: Path) -> None:
-        self.hashes: dict[Path, str | None] = {}
-        with suppress(PlapError, LookupError, TypeError, AttributeError):
-            document = read_json(folder / ANNOTATIONS, "a COCO file")
-            if document["info"]["description"].startswith(MODEL_LABELLED):
-                self.hashes[folder / ANNOTATIONS] = None
-                for image in document["images"]:
-                    self.hashes[folder / "images" / image["file_name"]] = image.get("sha256")
-                    self.hashes[(folder / "overlays" / image["file_name"]).with_suffix(".jpg")] = None
 
-    def __call__(self, path: Path) -> bool:
-        if path not in self.hashes:
-            return path.name in LITTER
-        return self.hashes[path] in (None, hashlib.sha256(path.read_bytes()).hexdigest())
+def _read_ledger(folder: Path) -> dict[str, list[str]]:
+    """The hashes of what was written there, by name. The folder's mark holds them."""
+    with suppress(PlapError):
+        return read_json(folder / PREDICTIONS_MARK, "a list of hashes", dict[str, list[str]])
+    # Where the mark is empty, the annotation file says which files are ours.
+    with suppress(PlapError, LookupError, TypeError, AttributeError):
+        document = read_json(folder / PREDICTED_ANNOTATIONS, "a COCO file")
+        if document["info"]["description"].startswith(MODEL_LABELLED):
+            images = [PurePosixPath(image["file_name"]) for image in document["images"]]
+            names = [
+                PREDICTED_ANNOTATIONS,
+                *(f"images/{own}" for own in images),
+                *(f"overlays/{own.with_suffix('.jpg')}" for own in images),
+            ]
+            return {name: [_hash((folder / name).read_bytes())] for name in names if (folder / name).is_file()}
+    return {}
 
 
 class PredictionWriter:
     def __init__(self, source: Source, backbone: str, draft: Path, overlays: bool) -> None:
         self.draft, self.overlays = draft, overlays
+        self.hashes: dict[str, str] = {}
         self.categories = _numbered_categories(source)
         image_ids = {item.image.id for item in source.items if isinstance(item, CocoItem)}
         self.keeps_ids = len(image_ids) == len(source.items) and all(isinstance(own, int) for own in image_ids)
@@ -92,23 +97,26 @@ class PredictionWriter:
         document = self.document
         listed = item.image if isinstance(item, CocoItem) else None
         image_id = listed.id if listed and self.keeps_ids else len(document.images) + 1
-        extra = {"sha256": hashlib.sha256(photo.data).hexdigest()}
-        if listed and listed.license is not None:
-            extra["license"] = listed.license
+        extra = {"license": listed.license} if listed and listed.license is not None else {}
         document.add_image(image_id, file_name, photo.header.width, photo.header.height, **extra)
         for source_category, rle, score, is_crowd in predictions:
             number, category_id = len(document.annotations) + 1, self.categories[source_category]["id"]
             document.add_annotation(number, category_id, mask_fields(rle), is_crowd, score=round(score, 4))
 
-    def finish(self) -> None:
+    def finish(self, folder: Path) -> None:
+        """`folder` is where the draft will be published."""
         require(self.document.images, "No image could be used, so nothing was written.")
-        self._write(PREDICTIONS_MARK, b"")
-        self._write(ANNOTATIONS, self.document.encode())
+        self._write(PREDICTED_ANNOTATIONS, self.document.encode())
+        # The mark is published first. It knows the earlier files too, in case that is as far as publishing gets.
+        earlier = _read_ledger(folder)
+        ledger = {name: [digest, *earlier.get(name, [])[:1]] for name, digest in self.hashes.items()}
+        self._write(PREDICTIONS_MARK, json.dumps(ledger).encode())
 
     def _write(self, name: str, data: bytes) -> None:
         path = self.draft / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
+        self.hashes[name] = _hash(data)
 
 
 def _draw_overlay(photo: Photo, predictions: list[Prediction]) -> bytes:

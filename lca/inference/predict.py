@@ -14,9 +14,9 @@ from segment_anything import SamAutomaticMaskGenerator
 from lca.hardware import explaining_memory
 from lca.inference.box_files import upright_boxes
 from lca.inference.inputs import UNNAMED, Images, open_inputs, read_item
-from lca.inference.output_folder import ANNOTATIONS, Prediction, PredictionWriter, check_folder
+from lca.inference.output_folder import Prediction, PredictionWriter, check_folder
 from lca.inference.predictor import Predictor, load
-from lca.settings import PredictSettings
+from lca.settings import PREDICTED_ANNOTATIONS, PredictSettings
 from plap.errors import BadInput, bullets, refuse_unused
 from plap.files import user_path
 from plap.options import take
@@ -85,11 +85,11 @@ def predict(
                 log.warning("Skipped. %s", problem)
                 dropped[problem.reason] += 1
             progress("Predicting", done, len(source.items))
-        writer.finish()
+        writer.finish(folder)
     if job.without_mask:
         log.warning("These prompts gave no mask:%s", bullets(job.without_mask, 20))
     return Predictions(
-        folder / ANNOTATIONS,
+        folder / PREDICTED_ANNOTATIONS,
         len(writer.document.images),
         len(writer.document.annotations),
         dict(+dropped),

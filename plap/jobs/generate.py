@@ -1,5 +1,6 @@
 """`plap generate`: a source's images, relit and written as shards."""
 
+import operator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,7 @@ def generate(
     `options` are the fields of `SourceOptions` and `Output`. Calling it again resumes an interrupted run.
     """
     output = take(Output, options)
+    variants, seed = operator.index(variants), operator.index(seed)
     known_levels = load_levels(levels)
     relight = Relight(known_levels, known_levels.resolve(severity), variants, seed, image_format)
     source = open_dataset(dataset, SourceOptions(**options, count=output.limit, seed=seed))

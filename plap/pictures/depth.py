@@ -32,12 +32,19 @@ class Depth:
         return bool(self.white_level or self.significant_bits)
 
     def white_level_of(self, values: NDArray[Any]) -> int:
-        if self.significant_bits:
-            spare_bits = 16 - self.significant_bits
-            uses_spare_bits = (values % 2**spare_bits).any()
-            if values.max() < 2**self.significant_bits and uses_spare_bits:
-                return 2**self.significant_bits - 1
+        if self.significant_bits and _lies_in_low_bits(values, self.significant_bits):
+            return 2**self.significant_bits - 1
         return self.white_level or FULL_RANGE
+
+
+def _lies_in_low_bits(values: NDArray[Any], bits: int) -> bool:
+    """A dark picture that was scaled up to 16 bits has small values too, but only those that scaling can give."""
+    if values.max() >= 2**bits:
+        return False
+    present, step = np.unique(values), FULL_RANGE / (2**bits - 1)
+    is_shifted = not (present % 2 ** (16 - bits)).any()
+    is_scaled = (np.abs(present - np.round(present / step) * step) < 1).all()
+    return not (is_shifted or is_scaled)
 
 
 def read_depth(image: Image.Image) -> Depth | None:

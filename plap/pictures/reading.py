@@ -102,11 +102,11 @@ def copy_picture(path: Path, options: ReadOptions) -> Picture:
     return read_photo(path, options)
 
 
-def largest_value(path: Path) -> float:
-    """Of the colours in a file of more than 8 bits."""
+def highlight_value(path: Path) -> float:
+    """What the brightest parts of a file of more than 8 bits reach. A few hot pixels do not move it."""
     data = read_file(path)
     with open_image(path, data) as image:
-        return float(colour_channels(decode_values(image, data)).max())
+        return float(np.quantile(colour_channels(decode_values(image, data)), 0.999, method="higher"))
 
 
 def _is_plain_png(image: Image.Image, header: Header, options: ReadOptions) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from plap.pictures.headers import open_image
 
@@ -38,6 +38,7 @@ def brightness(pixels: NDArray[np.uint8], longest: int) -> Plane:
 def quick_brightness(image: Image.Image, longest: int) -> Plane:
     """As `brightness`, for a file just opened. A JPEG is decoded at a fraction of its size."""
     image.draft("RGB", (longest // 2, longest // 2))
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image, np.float32).clip(0)
         image = Image.fromarray((values * (255 / max(values.max(), 1e-6))).astype(np.uint8))

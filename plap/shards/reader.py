@@ -105,7 +105,13 @@ def open_shards(location: Shards, split: str | None = None) -> ShardSet:
         if name is None or name not in location:
             raise PlapError(f"These are the sets {', '.join(location)}. Choose one, as in sets['val'].")
         return location[name]
-    return location if isinstance(location, ShardSet) else ShardSet(os.fspath(location))
+    if isinstance(location, ShardSet):
+        return location
+    if not isinstance(location, str | os.PathLike):
+        raise PlapError(
+            f"Expected a shard set or its path, not a {type(location).__name__}. `limit` takes a part of one."
+        )
+    return ShardSet(os.fspath(location))
 
 
 def inspect(location: Shards) -> Manifest:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plap.errors import BadInput, PlapError, bullets, require
 from plap.pictures.depth import FULL_RANGE, SENSOR_WHITE_LEVELS
-from plap.pictures.reading import ReadOptions, largest_value
+from plap.pictures.reading import ReadOptions, highlight_value
 from plap.progress import Progress
 from plap.sources.base import Dropped, Item
 
@@ -47,17 +47,17 @@ def check_items(items: Sequence[Item], options: ReadOptions, skip_bad: bool, pro
 
 def _require_full_range(paths: list[Path]) -> None:
     """One dark file cannot show its white level, but a set in which nothing is bright is probably not 16-bit."""
-    largest_values = []
+    highlights = []
     for path in paths[:: math.ceil(len(paths) / _FILES_TO_MEASURE) or 1]:
         with suppress(BadInput):  # It is reported when it is loaded.
-            largest_values.append(largest_value(path))
-            if largest_values[-1] > SENSOR_WHITE_LEVELS[-1]:
+            highlights.append(highlight_value(path))
+            if highlights[-1] > SENSOR_WHITE_LEVELS[-1]:
                 return
-    if largest_values:
-        largest = max(largest_values)
+    if highlights:
+        largest = max(highlights)
         raise PlapError(
-            f"{paths[0]} has more than 8 bits and does not say which value is white. The largest value found in "
-            f"such files is {largest:g}. Pass --white-level: 1023 for a 10-bit camera, 4095 "
+            f"{paths[0]} has more than 8 bits and does not say which value is white. The highlights of such "
+            f"files reach only {largest:g}. Pass --white-level: 1023 for a 10-bit camera, 4095 "
             f"for 12 bits, 16383 for 14, or {FULL_RANGE} if the pictures really are that dark."
         )
 

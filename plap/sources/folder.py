@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from plap.errors import bullets
+from plap.files import PREDICTIONS_MARK
 from plap.pictures.headers import Header, read_header
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Sample
@@ -43,6 +44,8 @@ def _list_images(root: Path) -> list[FolderItem]:
 
 def open_folder(options: SourceOptions) -> Source:
     root = options.folder
+    if (root / PREDICTIONS_MARK).exists():  # The overlays beside these are not photographs.
+        root = root / "images"
     raw = sum(name.lower().endswith(_CAMERA_RAW) for _, names in walk(root) for name in names)
     items = _list_images(root)
     photographs = items

@@ -124,6 +124,11 @@ class Writer:
         return [receipts[name] for name in self.tasks]
 
     def _repair(self, manifest: Manifest) -> None:
+        if "keep_metadata" not in manifest.settings:
+            log.warning(
+                "%s was written before metadata was stripped, so it may hold GPS positions. --overwrite removes them.",
+                self.folder,
+            )
         intact = self._intact(manifest.shards)
         if len(intact) == len(manifest.shards):
             log.info("%s is already complete.", self.folder)

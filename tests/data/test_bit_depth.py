@@ -54,6 +54,11 @@ def as_rgb(pixels):
         ("low.png", COLOUR, lambda pixels: png_stating(deep(pixels), 12)),
         ("low.png", GREY, lambda pixels: png_stating(deep(pixels, 10), 10)),
         ("high-and-dark.png", GREY // 32, lambda pixels: png_stating(deep(pixels) << 4, 12)),
+        (
+            "scaled-and-dark.png",
+            GREY // 20,
+            lambda pixels: png_stating((deep(pixels) * (65535 / 4095)).round().astype(np.uint16), 12),
+        ),
         ("packed.tif", GREY, lambda pixels: imagecodecs.tiff_encode(deep(pixels), bitspersample=12)),
         ("tagged.tif", GREY, lambda pixels: tiff_stating(deep(pixels), 4095)),
         ("a.pgm", GREY, lambda pixels: netpbm(deep(pixels, 10), 1023)),
@@ -80,6 +85,14 @@ def test_a_set_that_states_nothing_needs_its_white_level(cli, name, encode, pixe
     output = cli("plap generate --dataset folder --root photos --skip-bad --out out", status=1)
     assert "--white-level" in output and "4095" in output and not Path("out").exists()
     assert np.array_equal(stored(white_level=4095)[0], as_rgb(pixels))
+
+
+def test_a_hot_pixel_does_not_make_a_set_16_bit():
+    values = deep(COLOUR // 2)
+    values[3, 4] = 65535
+    save("a.png", imagecodecs.png_encode(values))
+    with pytest.raises(PlapError, match="--white-level"):
+        stored()
 
 
 def test_a_dark_file_is_16_bit_if_another_of_its_set_is():

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,13 @@ def test_an_empty_file_may_be_replaced_and_a_link_to_nothing_may_not():
         OutputFile("link", "a table", lambda path: True)
     with pytest.raises(PlapError, match="is a file"):
         OutputFile("empty/inner/table", "a table", lambda path: True)
+
+
+def test_writers_of_one_file_take_turns():
+    def save_often(text):
+        for _ in range(30):
+            OutputFile("table", "a table", lambda path: True).save(text)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(save_often, [b"a" * 999, b"b" * 999, b"c" * 999]))
+    assert len(set(Path("table").read_bytes())) == 1

@@ -2,12 +2,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import plap
 from datasets_on_disk import TRIANGLE, coco_document, darkened, noise, polygon_mask, save_export, save_image, scene
 from plap import PlapError
 from plap.jobs.preview import GAP, HEADER, TILE
+from plap.pictures.alignment import misalignment
 
 
 @pytest.fixture(autouse=True)
@@ -141,3 +142,15 @@ def test_the_preview_shows_a_shift_however_dark_the_photograph():
         assert tile[..., 1].mean() > 100
         fringes.append(np.abs(tile[..., 0] - tile[..., 1]).mean())
     assert fringes[1] > 1.3 * fringes[0]
+
+
+def test_a_cameras_timestamp_does_not_make_two_scenes_one():
+    pictures = [Image.fromarray(scene(seed, 640, 480)) for seed in (0, 1)]
+    for picture in pictures:
+        ImageDraw.Draw(picture).rectangle([0, 446, 640, 480], "black")
+        ImageDraw.Draw(picture).text((9, 455), "CAM 1  2026-03-14", "white")
+    assert "another scene" in misalignment(*map(np.asarray, pictures))
+
+
+def test_a_panorama_is_checked_too():
+    assert misalignment(scene(0, 1600, 200), scene(0, 1600, 200)[::-1, ::-1]) == "is upside down"

@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -68,7 +69,7 @@ def test_neighbouring_frames_stay_together(monkeypatch, workers):
 
 def test_a_burst_stays_together_under_any_names_size_and_exposure():
     for number in range(8):
-        save_image(f"photos/a{number}.jpg", scene(number))
+        save_image(f"photos/a{number}.jpg", np.rot90(scene(number)), orientation=6)
         save_image(f"photos/z{number}.png", Image.fromarray(scene(number)[2:, 2:] // 2).resize((200, 150)))
     train, val = split([], val_fraction=0.5)
     assert len(val) == 8 and not {name[-1] for name in train} & {name[-1] for name in val}

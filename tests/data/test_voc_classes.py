@@ -42,7 +42,9 @@ def names():
         "0 soil\n1 cat\n2 dog\n3 bird",
         "0: soil\n2: dog\n1: cat",
         "1. background\n2. cat\n3. dog\n4. bird",
-        "1\tcat\n2\tdog\n3\tbird",
+        "1\tcat\n2\tdog",
+        "1 __ignore__\n2 _background_\n3 cat\n4 dog\n5 bird",
+        "background\n; my pets\n--- small ones ---\ncat\ndog\nbird",
         "id,name\n0,soil\n1,cat\n2,dog\n3,bird",
         "My animals\nsoil 0\ncat 1\ndog 2\nbird 3",
         "soil 0 0 0\ncat 128 0 0\ndog 0 128 0\nbird 128 128 0",
@@ -59,10 +61,20 @@ def test_vocs_twenty_under_any_first_lines(first_lines):
     assert names() == ["person", "cat"]
 
 
-@pytest.mark.parametrize("text", ["soil\ncat\ndog", "cat\ndog\nbird", "My animals\nbackground\ncat\ndog"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "soil\ncat\ndog",
+        "cat\ndog\nbird",
+        "My animals\nbackground\ncat\ndog",
+        "1 other\n2 cat\n3 dog",
+        "other 9 9 9\ncat 200 0 0\ndog 0 200 0",
+        "void\nbackground\ncat\ndog",
+    ],
+)
 def test_a_list_that_may_be_off_by_one_stops(text):
     save_voc("classes.txt", text)
-    with pytest.raises(PlapError, match=r"unclear whether .* first line of .*classes\.txt"):
+    with pytest.raises(PlapError, match=r"classes\.txt.* from 0"):
         names()
 
 
@@ -72,9 +84,10 @@ def test_a_third_column_is_not_taken_for_part_of_the_names():
         names()
 
 
-def test_numbers_may_be_part_of_names():
-    save_voc("class_names.txt", "Type 1\nType 2")
-    assert names() == ["Type 1", "Type 2"]
+@pytest.mark.parametrize("lines", [["Type 1", "Type 2"], ["_background_", "2 euro", "1 pound"]])
+def test_numbers_may_be_part_of_names(lines):
+    save_voc("class_names.txt", "\n".join(lines))
+    assert names() == lines[-2:]
 
 
 def test_the_palette_is_vocs():

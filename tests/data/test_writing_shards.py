@@ -243,6 +243,14 @@ def test_a_repair_that_cannot_restore_a_shard_leaves_it_alone(layout):
     assert {name: data for name, data in files_in("out").items() if not name.startswith(".")} == before
 
 
+def test_a_finished_set_from_before_metadata_was_stripped_says_so(cli):
+    write(keep_metadata=True)
+    manifest = json.loads(Path("out/manifest.json").read_text())
+    del manifest["settings"]["keep_metadata"]
+    save_json("out/manifest.json", manifest)
+    assert "may hold GPS" in cli("plap generate --dataset coco --root export --severity 1 --shard-size 2 --out out")
+
+
 def test_a_set_begun_before_metadata_was_stripped_resumes_without_any():
     save_with_metadata("export/a.jpg", noise())
     interrupted(keep_metadata=True)

@@ -205,3 +205,37 @@ def test_ap_equals_pycocotools(drawn):
         step()
     ours = average_precision(drawn)
     assert [ours.mean(), ours[0], ours[5]] == pytest.approx(reference.stats[:3])
+
+
+def test_a_namesake_in_another_folder_is_another_picture(score):
+    own, other = save_squares([1, 2], ["cam1/a.jpg", "cam1/b.jpg"])
+    generated()
+    named = [own | {"file_name": "/data/cam1/a.jpg"}, other | {"file_name": "b.jpg"}]
+    evaluation = score([*named, other | {"file_name": "cam2/a.jpg", "score": 9}])
+    assert ap(evaluation) == pytest.approx(1) and evaluation.settings["unmatched_detections"] == {"yolo": 1}
+    with pytest.raises(PlapError, match=r"No file_name.*--image-ids"):
+        score([own | {"file_name": "zebra.jpg"}])
+
+
+def test_polygons_that_cannot_be_drawn_are_counted(score):
+    (own,) = save_squares([1])
+    generated()
+    caveats = score([own | {"segmentation": [[0, 0], [7, 0], [7, 7]]}]).settings["caveats"]
+    assert "3 × polygon of under three points" in " ".join(caveats)
+
+
+def test_predictions_are_scored_prompted_with_and_predicted_on_again(trained):
+    shards = generated(root=save_export(coco_document(["a.jpg", "b.tif"], bbox=[4, 4, 26, 20])))
+    made = lca.predict(boxes="export/labels.json", model=trained())
+    evaluation = lca.evaluate(shards, trained(), results=made, prompt="box", seed=np.int64(1), json="scores.json")
+    assert evaluation.result("predictions", prompt="box").miou > 0
+    assert lca.predict(boxes=made, model=trained(), out="refined").images == 2
+    assert lca.predict(made, box=[1, 1, 9, 9], model=trained(), out="again").images == 2
+
+
+def test_pictures_are_not_alike_for_sharing_a_white_backdrop(quick):
+    def on_white(seed):
+        return np.pad(scene(seed, 120, 120), ((90, 90), (90, 90), (0, 0)), constant_values=255)
+
+    run = lca.train(labelled("train", list(map(on_white, range(3)))), **quick)
+    assert "near-duplicates" not in caveats(labelled("test", list(map(on_white, range(3, 6)))), run)

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 import lca
 from datasets_on_disk import SECRET, files_in, noise, save_image, save_json, save_with_metadata
@@ -33,10 +34,11 @@ def rename_the_annotations():
         rename_the_annotations,
         lambda: save_image("predictions/images/holiday.jpg"),
         lambda: save_image("predictions/images/a.jpg", noise(7)),
-        lambda: save_json(ANNOTATIONS, {"info": {"description": "Corrected in CVAT"}}),
+        lambda: save_image("predictions/overlays/a.jpg"),
+        lambda: save_json(ANNOTATIONS, json.loads(ANNOTATIONS.read_text()) | {"annotations": []}),
     ],
 )
-def test_predict_replaces_only_what_its_annotations_account_for(predict, change, overwrite):
+def test_predict_replaces_only_what_it_wrote(predict, change, overwrite):
     predict()
     change()
     before = files_in("predictions")
@@ -54,12 +56,12 @@ def test_photos_put_there_after_a_failed_run_survive(predict):
     assert mine.exists()
 
 
-def test_overwriting_leaves_nothing_of_the_earlier_predictions_and_keeps_notes(predict):
+@pytest.mark.parametrize("has_hashes", [True, False])
+def test_overwriting_leaves_nothing_of_the_earlier_predictions_and_keeps_notes(predict, has_hashes):
     save_image("photos/b.jpg")
     predict()
-    # Earlier releases did not record the images' hashes.
-    document = json.loads(ANNOTATIONS.read_text())
-    save_json(ANNOTATIONS, document | {"images": [own | {"sha256": None} for own in document["images"]]})
+    if not has_hashes:  # Earlier releases left the mark empty.
+        Path("predictions/.lca-predictions").write_text("")
     Path("photos/b.jpg").unlink()
     Path("predictions/notes.txt").write_text("mine")
     predict(overwrite=True, overlays=False)
@@ -120,6 +122,29 @@ def test_an_export_never_replaces_its_base_weights(cli, demo, quick, trained):
     (base,) = lca.export(trained("decoder"), format="sam", out="weights")
     run = lca.train(demo[0], method="decoder", **quick | {"backbone": base, "steps": 1})
     assert "files to be read" in cli("lca export --format sam --out weights --overwrite", run, status=1)
+
+
+@pytest.mark.parametrize("moves", range(4))
+def test_a_kill_while_publishing_does_not_block_the_folder(predict, monkeypatch, moves):
+    predict()
+    allowed, move = iter(range(moves)), Path.replace
+
+    def limited(source, target):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        return move(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", limited)
+        predict(box=[1, 1, 40, 30], overwrite=True)
+    assert not ANNOTATIONS.exists() and predict(overwrite=True).masks == 1
+
+
+def test_an_export_replaces_only_an_export(cli, trained):
+    for _ in range(2):
+        cli("lca export --format sam --out weights --overwrite", trained("decoder"))
+    torch.save({"mine": torch.ones(1)}, "weights/sam.pth")
+    assert "other files" in cli("lca export --format sam --out weights --overwrite", trained("decoder"), status=1)
 
 
 def disk_is_full(*arguments, **options):

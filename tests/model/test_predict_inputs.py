@@ -152,7 +152,7 @@ def test_each_calls_result_feeds_the_next(quick):
     run = lca.train(sets, val_shards=sets["val"], **quick)
     assert lca.train([sets["train"]], val_shards=sets, **quick) == run
     assert lca.evaluate(sets, run, severity=3).distinct("condition") == ["clean", "severe"]
-    made = lca.predict(sets["val"][0].image.pixels(), model=lca.load(run), box=[0, 0, 200, 200])
+    made = lca.predict(sets["val"][0].image, model=lca.load(run), box=[0, 0, 200, 200])
     assert plap.inspect(plap.generate("coco", root=made, out="again")).counts.instances == made.masks
     with pytest.raises(PlapError, match="Choose one"):
         plap.inspect(sets)
@@ -184,3 +184,9 @@ def test_each_calls_result_feeds_the_next(quick):
 def test_an_option_that_would_be_ignored_is_refused(cli, command, option):
     plap.generate("coco", root=save_export(coco_document(bbox=[1, 1, 9, 9])), severity=1, out="set")
     assert f"{option} would have no effect" in cli(command, status=1)
+
+
+@pytest.mark.parametrize("prompt", [{"box": [0.1, 0.1, 1.003, 0.9]}, {"point": [0.5, 0.5]}])
+def test_prompts_from_0_to_1_are_refused(predict, prompt):
+    with pytest.raises(PlapError, match="not from 0 to 1"):
+        predict(noise(), **prompt)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plap.errors import BadInput, PlapError, require
-from plap.sources.label_maps import BLACK, pack_colour, read_label_map
+from plap.sources.label_maps import BLACK, IS_COLOUR, pack_colour, read_label_map
 from plap.text_files import read_text
 
 log = logging.getLogger("plap")
@@ -28,7 +28,7 @@ _BACKGROUND = re.compile(r"_*(back ?ground|bg|unlabell?ed|void|none)_*", re.IGNO
 _HEADER = re.compile(
     r"((class|label|name|categor[yi]|id|index|number|colou?r|[rgb])(e?s)?\b[\s,;:_|]*)+", re.IGNORECASE
 )
-_COMMENT = re.compile(r"(^|\s)(#|//).*")
+_COMMENT = re.compile(r"(^|\s)(#|//).*|^(;\s*\w|%|--|==|\*\*).*")
 _GAP = r"[\s,;:.)=|]+"
 _NUMBERED_LINE = re.compile(rf"(?P<before>(\d+{_GAP})*)(?P<name>.*?)(?P<after>({_GAP}\d+)*)")
 
@@ -75,7 +75,7 @@ def read_classes(base: Path, class_masks: Iterable[Path]) -> Classes:
         f"{listing} has several columns, as in {entries[0].name!r}. Keep the names, and their numbers if you wish.",
     )
     if entries[0].value is not None:
-        return _classes(_by_number(listing, entries))
+        return _classes(_by_number(listing, entries, class_masks))
     return _classes(_from_one(_without_background(listing, entries, class_masks)))
 
 
@@ -115,7 +115,8 @@ def _entries(lines: list[str]) -> list[_Entry]:
         lines = [line for line in lines if line != lines[0]]
     numbered = [_numbered(line) for line in lines]
     # A numbered list may start with a title. "Type 1" and "Type 2" are names.
-    body = numbered[1:] if len(lines) > 2 and numbered[0] == _Entry(lines[0]) else numbered
+    has_title = len(lines) > 2 and numbered[0] == _Entry(lines[0]) and not _BACKGROUND.fullmatch(lines[0])
+    body = numbered[1:] if has_title else numbered
     has_index, has_colour = ({entry[part] is not None for entry in body} for part in (1, 2))
     if {True} in (has_index, has_colour) and len(has_index) == 1 and len({entry.name for entry in body}) == len(body):
         return body
@@ -136,37 +137,46 @@ def _numbered(line: str) -> _Entry:
     return _Entry(_unquoted(parts["name"]), index, pack_colour(*numbers[-3:]) if len(numbers) > 1 else None)
 
 
-def _by_number(listing: Path, entries: list[_Entry]) -> list[_Entry]:
-    require(len({entry.value for entry in entries}) == len(entries), f"{listing} gives one number to two classes.")
-    # A list whose background is number 1 counts its lines, not the masks' values.
-    offset = int(entries[0].value == 1 and bool(_BACKGROUND.fullmatch(entries[0].name)))
-    shifted = [entry._replace(value=(entry.value or 0) - offset) for entry in entries]
-    return [entry for entry in shifted if entry.value not in (0, VOID)]
+def _by_number(listing: Path, entries: list[_Entry], class_masks: Iterable[Path]) -> list[_Entry]:
+    numbers = {entry.value or 0: entry for entry in entries}
+    require(len(numbers) == len(entries), f"{listing} gives one number to two classes.")
+    first, second, *_ = [*sorted(numbers), None]
+    background = second if numbers[first or 0].name == "__ignore__" else first
+    offset = 0
+    if background and _BACKGROUND.fullmatch(numbers[background].name):
+        offset = background  # The list counts its lines, not the masks' values.
+    elif first == 1:
+        _require_all_used(listing, entries[0], max(numbers), class_masks)
+    return [entry._replace(value=number - offset) for number, entry in numbers.items() if offset < number != VOID]
 
 
 def _without_background(listing: Path, entries: list[_Entry], class_masks: Iterable[Path]) -> list[_Entry]:
     """The entries of the values from 1 on. Value 0 is the background, whether or not the list names it."""
     names = [entry.name for entry in entries]
-    if _BACKGROUND.fullmatch(names[0]) or entries[0].colour == BLACK:
-        return entries[1:]
     if "_background_" in names:  # labelme always gives this name the value 0, so what comes before it is a title.
         return entries[names.index("_background_") + 1 :]
     if names[-len(VOC_CLASSES) :] == VOC_CLASSES:
         return entries[-len(VOC_CLASSES) :]
-
+    if _BACKGROUND.fullmatch(names[0]) or entries[0].colour == BLACK:
+        require(
+            not any(map(_BACKGROUND.fullmatch, names[1:2])),
+            f"{listing} starts with two names for the background. Number its lines as in the masks, from 0.",
+        )
+        return entries[1:]
     entries = [entry for entry in entries if entry.name != "background"]
-    require(
-        entries[0].colour or _is_used(len(entries), class_masks),
-        f"It is unclear whether {names[0]!r}, the first line of {listing}, is the value 0 or 1 in the masks. Make "
-        "`background` the first line, in place of your own name for it and of any title, or number the lines.",
-    )
+    _require_all_used(listing, entries[0], len(entries), class_masks)
     return entries
 
 
-def _is_used(index: int, class_masks: Iterable[Path]) -> bool:
-    """If the masks use as many classes as the list has lines, none of the lines can be the background."""
+def _require_all_used(listing: Path, first: _Entry, last_value: int, class_masks: Iterable[Path]) -> None:
+    """If the masks use the value that the list's last line would have, its first line cannot be the background."""
     for path in class_masks:
         with suppress(BadInput):  # It is reported when it is loaded.
-            if np.isin(read_label_map(path), (index, voc_colour(index))).any():
-                return True
-    return False
+            labels = read_label_map(path)
+            colours_decide = first.colour is not None and labels.max() >= IS_COLOUR
+            if colours_decide or np.isin(labels, (last_value, voc_colour(last_value))).any():
+                return
+    raise PlapError(
+        f"It is unclear whether {first.name!r}, the first line of {listing}, is the value 0 or 1 in the masks. Make "
+        "`background` the first line, in place of your own name for it and of any title, or number the lines from 0."
+    )
