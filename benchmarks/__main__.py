@@ -3,7 +3,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import Setup
+from benchmarks.timing import HEADER, Setup
 
 JOBS = {
     **dict.fromkeys(("startup", "relight", "generate", "other_sources", "read", "unity", "scale"), "data_jobs"),
@@ -19,13 +19,13 @@ def main() -> None:
         "--images", type=int, default=2000, help="for generate and read; scale takes five times as many"
     )
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--image-size", type=int, default=1024, help="for predict")
+    parser.add_argument("--image-size", type=int, default=1024, help="of our models; the plain ones take only 1024")
     parser.add_argument("--pairs", type=int, default=8, help="in a training step; use 1 on a CPU")
     parser.add_argument("--steps", type=int, default=120, help="of each training run; use 5 on a CPU")
     options = vars(parser.parse_args())
     jobs, coco = options.pop("jobs"), options.pop("coco").absolute()
 
-    print("| Job | Unit | Ours | Peer | Peer's | Peer ÷ ours |\n|---|---|--:|---|--:|--:|")
+    print(HEADER)
     with tempfile.TemporaryDirectory() as scratch:
         for job in jobs:
             module = importlib.import_module(f"benchmarks.{JOBS[job]}")

@@ -49,9 +49,11 @@ def _seconds_a_step(setup: Setup, shards, **settings) -> float:
     """From shards, over the second half of a run."""
     shutil.rmtree(run := setup.scratch / "run", ignore_errors=True)
     tick, times = _clock()
-    lca.train(shards.folder.root, out=run, steps=setup.steps + 1, progress=tick, **settings)
+    lca.train(
+        shards.folder.root, out=run, steps=setup.steps + 1, image_size=setup.image_size, progress=tick, **settings
+    )
     half = (setup.steps + 1) // 2
-    return (times[-2] - times[half]) / (len(times) - 2 - half)  # the last step also writes the checkpoints
+    return (times[-2] - times[half]) / (len(times) - 2 - half)  # The last step also writes the checkpoints.
 
 
 def train(setup: Setup) -> Iterator[Row]:
@@ -73,21 +75,26 @@ def memory(setup: Setup) -> Iterator[Row]:
     for method in ("lca+decoder", "night"):
         shutil.rmtree(run, ignore_errors=True)
         if ON_GPU:
-            lca.train(shards, out=run, method=method, cache_gb=0, steps=6)
+            lca.train(shards, out=run, method=method, cache_gb=0, steps=6, image_size=setup.image_size)
             place, peak = "the GPU", torch.cuda.max_memory_reserved() / 2**30
         else:
             options = "--shards", shards, "--out", run, "--method", method, "--cache-gb", 0, "--steps", 1
-            place, peak = "the process", peak_memory(BIN / "lca", "train", *options)[1]
+            place, peak = (
+                "the process",
+                peak_memory(BIN / "lca", "train", *options, "--image-size", setup.image_size)[1],
+            )
         yield Row(f"`lca train --method {method}`, 100 instances an image: {place}", peak, "", None, "GiB")
 
 
 def evaluate(setup: Setup) -> Iterator[Row]:
     shards = _shards(setup, 200 if ON_GPU else 3)
     samples, sam = [sample for sample in shards if sample.objects], _stock_sam().to(HARDWARE.device)
-    lca.evaluate(shards.folder.root, limit=1, severity="clean")  # warms the kernels up for both
+    lca.evaluate(
+        shards.folder.root, limit=1, severity="clean", image_size=setup.image_size
+    )  # This warms up the kernels.
     plain = seconds(lambda: plain_sam.predictor_loop(sam, samples))
     tick, times = _clock()
-    lca.evaluate(shards.folder.root, progress=tick)
+    lca.evaluate(shards.folder.root, image_size=setup.image_size, progress=tick)
     ours, pictures = time.perf_counter() - times[0], 2 * len(samples)
     yield Row(
         "`lca evaluate`",

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 BIN = Path(sys.executable).parent
+HEADER = "| Job | Unit | Ours | Peer | Peer's | Peer ÷ ours |\n|---|---|--:|---|--:|--:|"
 
 
 @dataclass(frozen=True)

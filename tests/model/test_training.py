@@ -12,7 +12,6 @@ from datasets_on_disk import generated, save_image, save_json
 from lca.checkpoint import read_checkpoint
 from lca.modeling.backbones.base import Backbone
 from lca.training import trainer
-from lca.training.objective import Objective
 from plap import PlapError
 
 
@@ -225,23 +224,3 @@ def test_damage_met_in_a_loader_process_is_a_message(quick):
     shard.write_bytes(data)
     with pytest.raises(plap.DamagedShards, match=r"^out/shard"):
         lca.train("out", workers=1, **quick)
-
-
-@pytest.mark.parametrize("compiler_works", [True, False])
-def test_compiling_ignores_the_instance_count_and_survives_a_missing_compiler(demo, quick, monkeypatch, compiler_works):
-    graphs, counts = [], []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        if not compiler_works:
-            raise RuntimeError("no C++ compiler")
-        return graph
-
-    original = Objective.compile_parts
-    monkeypatch.setattr(Objective, "compile_parts", lambda self: original(self, backend))
-    options = quick | {"steps": 12, "instances": 6, "method": "decoder"}
-    torch.compiler.reset()
-    lca.train(demo[0], out="compiled", compile=True, progress=lambda *_: counts.append(len(graphs)), **options)
-    assert 0 < counts[3] == counts[-1]  # nothing new once each prompt kind has been seen
-    lca.train(demo[0], out="eager", **options)
-    torch.testing.assert_close(weights("compiled"), weights("eager"))

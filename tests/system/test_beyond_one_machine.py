@@ -73,6 +73,7 @@ def stop(stage, done, total):
 options = {options} | dict(shards={train_set!r}, val_shards={val_set!r})
 for method in ("lca+decoder", "night"):
     lca.train(out=f"two/{{method}}", method=method, **options)
+lca.train(out="one-block", method="lca", blocks=1, **options)  # It has a single buffer.
 with contextlib.suppress(KeyboardInterrupt):
     lca.train(out="resumed", progress=stop, **options)
 lca.train(out="resumed", **options)

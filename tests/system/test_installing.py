@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -43,10 +44,24 @@ def test_installed_from_git_it_makes_shards_without_torch_and_trains_with_it(rep
 
     # Borrowing this environment's torch saves installing gigabytes. Its editable install does not come along.
     (next(Path("env/lib").glob("*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    run("env/bin/pip", "install", "--no-deps", "safetensors==0.5.0")  # The oldest that we declare.
     assert "/env/" in run("env/bin/python", "-c", "import lca; print(lca.__file__)")
     run("env/bin/lca", *"train --shards set --steps 2 --image-size 128 --out run --backbone".split(), tiny_sam)
     assert "stock" in run("env/bin/lca", *"evaluate --shards set --model run --report report.html".split())
+
+
+def test_the_oldest_declared_libraries_train_load_and_predict(repository, tiny_sam, trained):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    floors = [own.replace(">=", "==") for own in project["dependencies"] + project["optional-dependencies"]["train"]]
+    run(sys.executable, "-m", "venv", "env")
+    run("env/bin/pip", "install", "--no-compile", repository, *floors)
+    run("env/bin/plap", *"generate --dataset demo --limit 4 --severity night --out set".split())
+    options = "--shards set --method night --steps 2 --image-size 128 --out run --backbone"
+    run("env/bin/lca", "train", *options.split(), tiny_sam)
+    assert "stock" in run("env/bin/lca", *"evaluate --shards set --model run --limit 1".split())
+    for out, model in (("own", "run"), ("newer", trained())):
+        run("env/bin/lca", "predict", ROOT / "docs/overview.jpg", "--box", "9,9,99,99", "--model", model, "--out", out)
+        assert Path(out, "annotations/instances_default.json").exists()
+    shutil.rmtree("env")  # It takes gigabytes, and pytest keeps its last folders.
 
 
 def test_the_wheel_holds_every_source_file_and_no_top_level_cli(repository):

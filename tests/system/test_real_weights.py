@@ -13,6 +13,7 @@ from lca.hardware import choose_hardware
 from lca.inference import onnx_graphs
 from lca.inference.predictor import load_segmenter
 from lca.modeling.backbones.sam_weights import read_sam
+from lca.training.optimizer import Optimizer
 from references import transformers_logits
 
 pytestmark = pytest.mark.real
@@ -79,3 +80,15 @@ def test_real_sam_trains_labels_boxes_and_exports(cli, real_data, photographs):
     lca.export(run, format="onnx", out="onnx")
     model, framing = load_segmenter(run, None, None, choose_hardware("cpu", "float32"))
     assert all(onnx_graphs.agreement(model, framing, Path("onnx"), pixels) >= 0.99 for pixels in photographs)
+
+
+def test_float16_skips_none_of_the_first_steps(demo, monkeypatch):
+    scales, step = [], Optimizer.step
+
+    def recording(self, loss, number):
+        step(self, loss, number)
+        scales.append(self.scaler.get_scale())
+
+    monkeypatch.setattr(Optimizer, "step", recording)
+    lca.train(demo[0], method="decoder", precision="float16", steps=3, batch_size=1, instances=1, image_size=128)
+    assert scales == [2**10] * 3

@@ -47,3 +47,11 @@ def test_the_randomizer_parses_and_reads_the_fields_we_write():
     (config, *_), fields = configs(1), set(re.findall(r"public [\w\[\]]+ (\w+);", source))
     assert {*config, *config["exposure"], *config["lights"][0]} - {"sequence", "step"} <= fields
     assert f'"{METRIC}"' in source
+
+
+def test_the_randomizer_changes_the_lights_only_some_frames_before_a_capture():
+    source = RANDOMIZER.read_text()
+    assert int(re.search(r"LeastSettlingFrames = (\d+)", source)[1]) >= 2
+    assert "settling < LeastSettlingFrames || perceptionCamera.firstCaptureFrame != settling" in source
+    steps = ["currentIterationFrame % FramesPerLevel == 0", "Apply(light)", "ShouldCaptureThisFrame", "ReportMetric"]
+    assert re.search(".*".join(map(re.escape, steps)), source, re.DOTALL)
