@@ -45,6 +45,8 @@ def main() -> None:
     if not (small or model_jobs.ON_GPU):
         parser.error("PyTorch finds no CUDA device. Pass --rehearse to try the command without one.")
 
+    if small:
+        print("This is a rehearsal. Our models run at 128 px and the plain ones at 1024, so the ratios mean nothing.")
     start = time.perf_counter()
     environment = os.environ | {"PLAP_TEST_DEVICE": model_jobs.HARDWARE.device.type}
     tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=_ROOT, env=environment, check=False)
