@@ -21,7 +21,9 @@ def compiled_with(monkeypatch):
 
 
 @pytest.mark.parametrize("backbone", ["tiny_sam", "tiny_sam2"])
-def test_inductor_lowers_the_decoder_for_any_number_of_prompts(request, demo, quick, monkeypatch, backbone):
+def test_inductor_lowers_the_decoder_for_any_number_of_prompts(
+    request, demo, quick, monkeypatch, compiled_with, backbone
+):
     lowered = []
 
     def lower_and_run_eagerly(graph, inputs, **options):
@@ -38,13 +40,7 @@ def test_inductor_lowers_the_decoder_for_any_number_of_prompts(request, demo, qu
             compile_fx.compile_fx_inner(graph, inputs, **options)
         return make_boxed_func(eager)
 
-    original = Objective.compile_parts
-
-    def backend(graph, inputs):
-        return compile_fx.compile_fx(graph, inputs, inner_compile=lower_and_run_eagerly)
-
-    monkeypatch.setattr(Objective, "compile_parts", lambda self: original(self, backend))
-    torch.compiler.reset()
+    compiled_with(lambda graph, inputs: compile_fx.compile_fx(graph, inputs, inner_compile=lower_and_run_eagerly))
     with torch._inductor.config.patch(force_disable_caches=True):
         lca.train(demo[0], compile=True, **quick | {"backbone": request.getfixturevalue(backbone), "steps": 1})
     assert any(own.is_backward for own in lowered)
