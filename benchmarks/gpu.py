@@ -20,9 +20,10 @@ from benchmarks.timing import HEADER, Setup
 _ROOT = Path(__file__).parents[1]
 _STOCK_BACKBONES = ("sam-vit-base", "sam2.1-base-plus", "sam2.1-tiny")
 _METHODS = ("decoder", "lca+decoder", "night")
+_MOST_IMAGES = 210  # The results page uses about this many of each split, and all of COCO would take hours.
 
 
-def accuracy(setup: Setup, limit: int | None, steps: int) -> Iterator[str]:
+def accuracy(setup: Setup, limit: int, steps: int) -> Iterator[str]:
     """The rows of the results page: each stock backbone, and ViT-B after each method."""
     source = {"root": setup.coco, "limit": limit}
     train = plap.generate("coco", split="train", severity="dusk,night", variants=3, out=setup.scratch / "t", **source)
@@ -58,7 +59,7 @@ def main() -> None:
             for row in job(setup):
                 print(row, flush=True)
         print(f"\n| Backbone at {setup.image_size} px | Model | Prompt | Light | mIoU | Gain |\n{'|---' * 6}|")
-        for line in accuracy(setup, limit=2 if small else None, steps=2 if small else 300):
+        for line in accuracy(setup, limit=2 if small else _MOST_IMAGES, steps=2 if small else 300):
             print(line, flush=True)
     print(f"\n{model_jobs.HARDWARE}: {time.perf_counter() - start:.0f} seconds in all.")
     sys.exit(tests.returncode)
