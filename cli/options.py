@@ -23,8 +23,11 @@ def options(*decorators: Any) -> Any:
     return apply
 
 
+white_level_option = click.option(
+    "--white-level", type=int, help="What is white in 16-bit files, such as 4095 for a 12-bit camera."
+)
 reading_options = options(
-    click.option("--white-level", type=int, help="What is white in 16-bit files, such as 4095 for a 12-bit camera."),
+    white_level_option,
     click.option("--keep-metadata", is_flag=True, help="Leave EXIF data, GPS positions included, in the pictures."),
 )
 exif_masks_option = click.option(

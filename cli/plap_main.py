@@ -13,7 +13,7 @@ from plap.sources.formats import FORMATS
 from plap.sources.options import Crowds
 
 from . import shard_views
-from .options import examples, exif_masks_option, options, reading_options
+from .options import examples, exif_masks_option, options, reading_options, white_level_option
 from .terminal import SETTINGS, Commands, progress_bars, say
 
 
@@ -64,14 +64,15 @@ capture_options = options(
     epilog=examples(
         "plap generate --dataset voc --severity 3",
         "plap generate --dataset coco --root my-export --val-fraction 0.2 --out shards/mine",
-        "plap generate --dataset folder --root daytime-photos --severity dusk,night --variants 4",
+        "plap generate --dataset folder --root daytime-photos --camera camera.toml --variants 8",
     )
 )
 @option("--dataset", required=True, type=Choice([*FORMATS, "unity"]), help="The format of the dataset.")
 @source_options
 @option("--download", is_flag=True, help="Fetch VOC or COCO from its publisher first.")
 @capture_options
-@option("--severity", metavar="LIST", help="Levels, from 1,2,3 (mild,moderate,severe), dusk, night.  [default: 1,2,3]")
+@option("--severity", metavar="LIST", help="From 1,2,3 (mild,moderate,severe), dusk, night, camera.  [default: 1,2,3]")
+@option("--camera", metavar="FILE", help="The ranges of the camera level, as `plap calibrate` writes them.")
 @option("--variants", default=1, help="Variants of each image at each severity.")
 @option("--seed", default=0, help="Decides every variant's lighting.")
 @option("--levels", metavar="FILE", help="A TOML file that replaces the levels, ranges and conflicts.")
@@ -89,6 +90,23 @@ def generate(dataset: str, scene_field: str | None, flip: bool, **settings: Any)
         raise click.UsageError("--flip and --scene-field go with --dataset unity.")
     with progress_bars() as progress:
         shard_views.summary(plap.generate(source, progress=progress, **settings))
+
+
+@main.command(
+    epilog=examples("plap calibrate night-photos", "plap calibrate night.mp4 --day daytime-photos --out tractor.toml")
+)
+@click.argument("photos", metavar="FOLDER|IMAGE|VIDEO")
+@option("--out", metavar="FILE", default="camera.toml", help="The TOML file for `plap generate --camera`.")
+@option("--sheet", metavar="FILE", help="The sheet of real beside simulated.  [default: OUT as .png]")
+@option("--day", metavar="DIR", help="Daytime photographs to darken on the sheet. They do not affect the fit.")
+@white_level_option
+@option("--skip-bad", is_flag=True, help="Leave out what cannot be read, instead of stopping.")
+@option("--overwrite", is_flag=True, help="Replace an earlier calibration at OUT.")
+def calibrate(photos: str, **settings: Any) -> None:
+    """Fit the camera level to your own night pictures or video. They need no labels and no daytime counterparts."""
+    with progress_bars() as progress:
+        made = plap.calibrate(photos, progress=progress, **settings)
+    say(f"Wrote {made.path}, from {made.pictures:,} of your pictures. Compare real and simulated in {made.sheet}.")
 
 
 @main.command(

@@ -1,10 +1,12 @@
 from .errors import BadInput as BadInput
 from .errors import DamagedShards as DamagedShards
 from .errors import PlapError as PlapError
+from .jobs.calibrate import calibrate as calibrate
 from .jobs.generate import generate as generate
 from .jobs.ingest_pairs import ingest_pairs as ingest_pairs
 from .jobs.preview import preview as preview
 from .jobs.verify import verify as verify
+from .lighting.camera_ranges import load_camera as load_camera
 from .lighting.levels import load_levels as load_levels
 from .lighting.recipes import sample_recipe as sample_recipe
 from .lighting.render import render as render

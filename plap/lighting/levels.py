@@ -16,7 +16,7 @@ from plap.records import CLEAN
 
 _NAME = r"[a-z][a-z0-9_-]{0,39}"
 PAPER_LEVELS = Path(__file__).with_name("levels.toml")
-CAMERA_LEVELS = ("dusk", "night")
+CAMERA_LEVELS = ("dusk", "night", "camera")
 """Levels that model a sensor instead of composing operations. A levels file leaves them as they are."""
 
 

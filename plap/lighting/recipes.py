@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plap.errors import require
+from plap.lighting.camera_ranges import CameraRanges
 from plap.lighting.levels import Levels
 from plap.lighting.operations import PARAMETERS
 from plap.seeding import Draws
@@ -21,12 +22,16 @@ DUSK_LAMPS = {  # These are linear RGB gains that remain after a camera's white 
 }
 
 
-def sample_recipe(levels: Levels, severity: str | int, seed: int, sample_id: str, index: int = 0) -> Recipe:
+def sample_recipe(
+    levels: Levels, severity: str | int, seed: int, sample_id: str, index: int = 0, camera: CameraRanges | None = None
+) -> Recipe:
     """The recipe of one variant. It depends on these arguments and nothing else."""
     severity, *others = levels.resolve(severity)
     require(not others, "A recipe has one severity.")
     draws = Draws(seed, sample_id, severity, index)
-    if severity in _CAMERAS:
+    if severity == "camera":
+        operations = [{"name": severity, **_camera(camera or CameraRanges(), draws)}]
+    elif severity in _CAMERAS:
         operations = [{"name": severity, **_CAMERAS[severity](draws)}]
     else:
         operations = _compose(levels, severity, draws)
@@ -34,6 +39,8 @@ def sample_recipe(levels: Levels, severity: str | int, seed: int, sample_id: str
 
 
 def _rounded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_rounded(part) for part in value]
     # Six digits read well, and hide the last bits in which maths libraries differ.
     return float(f"{value:.6g}") if isinstance(value, float) else value
 
@@ -99,7 +106,7 @@ def _dusk(draws: Draws) -> Operation:
     return {
         **_sensor(draws, 2 ** draws.uniform(1.5, 6)),
         "lamp": lamp,
-        "cast": [_rounded(1 + cast * (gain - 1)) for gain in DUSK_LAMPS[lamp]],
+        "cast": [1 + cast * (gain - 1) for gain in DUSK_LAMPS[lamp]],
         "pool_x": draws.uniform(),
         "pool_y": draws.uniform(),
         "pool_radius": draws.uniform(0.2, 0.6),
@@ -111,6 +118,23 @@ def _dusk(draws: Draws) -> Operation:
         "demosaic": draws.uniform(),
         "denoise": draws.choice([0.0, draws.uniform()]),
         "jpeg_quality": 60 + draws.below(41),
+    }
+
+
+def _camera(ranges: CameraRanges, draws: Draws) -> Operation:
+    drawn = ranges.draw(draws)
+    tint, lamp_share = drawn.pop("shadow_tint"), drawn.pop("lamp_share")
+    lamps = 1 + draws.below(12) if lamp_share else 0
+    return drawn | {
+        "jpeg_quality": round(drawn["jpeg_quality"]),
+        "shoulder": draws.uniform(0, 0.7),
+        "shadow_tint": [tint * draws.uniform(-1, 1) for _ in "RGB"],
+        "motion_angle": draws.uniform(0, 180),
+        "pools": [[draws.uniform(), draws.uniform(0.3, 1), draws.uniform(0.08, 0.25)] for _ in range(3)],
+        "lamps": [
+            [draws.uniform(), draws.uniform(0, 0.6), draws.uniform(0, 1.5) * lamp_share / lamps] for _ in range(lamps)
+        ],
+        "seed": draws.bits(),
     }
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from plap.errors import require
 from plap.lighting import kernels, operations
+from plap.lighting.camera import camera
 from plap.lighting.dusk import dusk
 from plap.lighting.kernels import Floats
 from plap.lighting.night import night
@@ -14,7 +15,7 @@ from plap.lighting.operations import FLARE_COLOUR, PARAMETERS, TONES, Values
 from plap.lighting.recipes import Recipe
 from plap.pictures.codecs import Pixels
 
-_CAMERAS: dict[str, Callable[..., Pixels]] = {"dusk": dusk, "night": night}
+_CAMERAS: dict[str, Callable[..., Pixels]] = {"dusk": dusk, "night": night, "camera": camera}
 _ABSENT = np.empty(0, np.float32), np.empty(0, np.float32)
 _NO_TABLE = np.empty((0, 0), np.float32)
 _IDENTITY = np.repeat(np.arange(256)[:, None] / 255, 3, axis=1)

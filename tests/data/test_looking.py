@@ -9,8 +9,8 @@ from PIL import Image
 
 import plap
 from datasets_on_disk import coco_document, generated, save_export, save_image
-from plap.jobs.preview import GAP, HEADER, TILE
 from plap.lighting import render
+from plap.pictures.sheets import GAP, HEADER, TILE
 
 
 def test_inspect_counts_what_the_shards_hold(cli, demo):
