@@ -13,7 +13,9 @@ from lca.settings import (
     ADAPTERS,
     BUDGETS,
     DEFAULT_BACKBONE,
+    DEFAULT_CROPS,
     DEFAULT_EPOCHS,
+    DEFAULT_TEACHER,
     IMAGE_IDS,
     METHODS,
     PRECISIONS,
@@ -77,7 +79,7 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
     cls=SpreadOptions,
     epilog=examples(
         "lca train --shards shards/coco-train --val-shards shards/coco-val --out runs/first",
-        "lca train --shards shards/dark --method night --backbone sam2.1-tiny --image-size 448 --steps 300",
+        "lca train --shards shards/dark --method night --backbone sam2.1-tiny --steps 1000",
     ),
 )
 @training_shards_option
@@ -91,19 +93,21 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
 )
 @backbone_option
 @option("--steps", type=int, help="The length of the run, in place of --epochs.")
-@option("--epochs", type=int, help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}]")
+@option("--epochs", type=int, help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}, or {DEFAULT_CROPS:,} crops]")
 @option("--batch-size", type=int, help="Pairs in a step.  [default: 4 for each process]")
 @option("--image-size", default=TrainSettings.image_size, help="The longer side of the input, from 128 to 1024.")
+@option("--crop-size", type=int, help="Train on crops of this side.  [default: 224 for night, else whole pictures]")
 @option("--seed", default=TrainSettings.seed, help="Decides the first weights, the order and the prompts.")
 @protocol_option
 @option("--adapter", type=Choice(ADAPTERS), default=TrainSettings.adapter, help="The paper's version of the adapter.")
-@option("--blocks", type=int, help="How many of the last blocks get an adapter.  [default: 2; all for night]")
+@option("--blocks", type=int, help="How many of the last blocks get an adapter.  [default: 2]")
+@option("--rank", default=TrainSettings.rank, help="The rank of the night method's updates.")
 @option("--instances", default=TrainSettings.instances, help="The most objects of one image in a step.")
 @option("--curriculum", default=TrainSettings.curriculum, help="The share of the run over which harder levels join.")
-@option("--adapter-lr", type=float, help="The adapters' learning rate.  [default: 1e-4; 3e-4 for night]")
+@option("--adapter-lr", type=float, help="The encoder's learning rate.  [default: 1e-4; 5e-4 for night]")
 @option("--gate-lr", default=TrainSettings.gate_lr, help="The learning rate of the scalar on each adapter's output.")
 @option("--decoder-lr", default=TrainSettings.decoder_lr, help="The mask decoder's learning rate.")
-@option("--clean-weight", default=TrainSettings.clean_weight, help="The clean picture's share of the loss.")
+@option("--clean-weight", type=float, help="The clean pictures' share of the loss.  [default: 0.5; 0.2 for night]")
 @option(
     "--consistency-weight",
     default=TrainSettings.consistency_weight,
@@ -112,7 +116,7 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
 @option(
     "--distillation-weight",
     default=TrainSettings.distillation_weight,
-    help="For --method night, the weight of matching the stock features of the clean picture.",
+    help="For --method night with masks, the weight of matching the stock model on the clean picture.",
 )
 @hardware_options
 @workers_option
@@ -131,12 +135,18 @@ def train(**settings: Any) -> None:
     epilog=examples(
         "lca evaluate --shards shards/coco-val --model runs/first runs/night --report report.html",
         "lca evaluate --shards shards/coco-val --model runs/night --full-size --severity night --json scores.json",
+        "lca evaluate --shards shards/tripod-pairs --model runs/night --teacher sam2.1-base-plus",
         "lca evaluate --shards shards/coco-val --results yolo.json --ap",
     ),
 )
 @option("--shards", metavar="DIR", required=True, help="The set to score.")
 @option("--model", "models", metavar="RUN...", multiple=True, help="Runs or checkpoints to score beside stock.")
 @option("--results", metavar="FILE...", multiple=True, help="Other models' COCO results files to score too.")
+@option(
+    "--teacher",
+    metavar="BACKBONE",
+    help=f"The model whose masks on the clean pictures are the targets.  [default: {DEFAULT_TEACHER}, if unlabelled]",
+)
 @option("--image-ids", type=Choice(IMAGE_IDS), help="What the ids in --results are, where several readings fit.")
 @protocol_option
 @option("--image-size", type=int, help="The longer side of the input.  [default: the models' own, or 1024]")
@@ -187,6 +197,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 @exif_masks_option
 @option("--category", default=PredictSettings.category, help="What to call the objects of --box, --point or no prompt.")
 @option("--out", metavar="DIR", default=PredictSettings.out, help="The folder to write.")
+@option("--brighten/--no-brighten", default=True, help="Lift pictures that are dark all over before segmenting them.")
 @option("--overlays/--no-overlays", default=True, help="Also draw the masks over each image.")
 @option("--skip-bad", is_flag=True, help="Leave out images that cannot be read, instead of stopping.")
 @option("--overwrite", is_flag=True, help="Replace earlier predictions at OUT.")
@@ -205,16 +216,21 @@ def predict(**settings: Any) -> None:
 
 @main.command(
     epilog=examples(
-        "lca export runs/night --format onnx --out onnx", "lca export runs/decoder --format sam --out tuned"
+        "lca export runs/night --format onnx --out onnx", "lca export runs/night --format transformers --out tuned"
     )
 )
 @click.argument("run")
-@option("--format", type=Choice(["onnx", "sam"]), required=True, help="Two ONNX graphs, or a segment_anything .pth.")
+@option(
+    "--format",
+    type=Choice(["onnx", "sam", "transformers"]),
+    required=True,
+    help="Two ONNX graphs, a segment_anything .pth, or a folder for from_pretrained.",
+)
 @option("--out", metavar="DIR", required=True, help="The folder to write.")
 @option("--overwrite", is_flag=True, help="Replace an earlier export at OUT.")
 @base_option
 def export(**settings: Any) -> None:
-    """Write a run as ONNX, checked against PyTorch, or a decoder-only run as a stock .pth."""
+    """Write a run as ONNX, checked against PyTorch, or merge it into plain weights that need none of our code."""
     for path in lca.export(**settings):
         say(f"Wrote {path}")
 

@@ -20,7 +20,11 @@ def evaluation(outcome: Evaluation) -> None:
         f"{settings['backbone']} at {settings['image_size']} px, {settings['protocol']} protocol: "
         f"{first.instances:,} objects in {first.images:,} images."
     )
-    say("mIoU × 100, with 95% paired bootstrap intervals over images.\n")
+    measure = f"Agreement with labels made by {settings['teacher']}, as mIoU" if settings["teacher"] else "mIoU"
+    say(f"{measure} × 100, with 95% paired bootstrap intervals over images.")
+    if len(outcome.distinct("condition")) > 1:
+        say("Recovered is the share of stock's drop that comes back, apart from any gain in clean light.")
+    say("")
     stock = f"stock at {settings['image_size']} px"
     _results(outcome.results, stock)
     if outcome.full_size_results:
@@ -40,9 +44,12 @@ def evaluation(outcome: Evaluation) -> None:
 
 
 def _results(results: list[Result], baseline: str) -> None:
+    columns = {"miou": "mIoU", "gain": f"gain over {baseline}", "drop": "drop from clean"}
+    optional = {"recovered": "recovered", "gain_over_brightened": "over brightened"}
+    columns |= {name: title for name, title in optional.items() if any(row.shown(name) for row in results)}
     table(
-        ["prompt", "condition", "model", "mIoU", f"gain over {baseline}", "drop from clean"],
-        [(row.prompt, row.condition, row.model, *map(row.shown, ("miou", "gain", "drop"))) for row in results],
+        ["prompt", "condition", "model", *columns.values()],
+        [(row.prompt, row.condition, row.model, *map(row.shown, columns)) for row in results],
         text_columns=3,
     )
 

@@ -2,6 +2,7 @@ from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.quality import measure_quality as measure_quality
 from .inference.export import export as export
 from .inference.predict import predict as predict
+from .inference.predictor import brighten as brighten
 from .inference.predictor import load as load
 from .reproduction.reproduce import reproduce as reproduce
 from .settings import TrainSettings as TrainSettings

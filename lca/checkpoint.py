@@ -131,11 +131,8 @@ class Checkpoint:
             f"{self.path} was trained on {trained_on.name} ({trained_on.digest[:8]}), and these base weights are "
             f"{backbone.base.name} ({backbone.base.digest[:8]}). Its masks would be wrong on them.",
         )
-        # Building the layers draws random weights, which must not move the caller's random state.
-        with reporting_damage(self.path), torch.random.fork_rng(devices=[]):
-            model = Segmenter(backbone, self.description.additions)
-            model.load_state_dict(self.weights, strict=True)
-        return model.requires_grad_(False)
+        with reporting_damage(self.path):
+            return Segmenter.restore(backbone, self.description.additions, self.weights)
 
 
 def read_checkpoint(run: str | Path) -> Checkpoint:

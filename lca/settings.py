@@ -20,26 +20,26 @@ class Method:
 
     additions: tuple[str, ...]
     """Names from `lca.modeling.additions.catalogue`."""
-    blocks: int | None = 2
-    """How many of the last blocks get an adapter, or None for all."""
     adapter_lr: float = 1e-4
-    opens_gates: bool = False
-    """Whether the gates start at one half. The paper names no start, so its methods keep PyTorch's random one."""
+    clean_weight: float = 0.5
     distils: bool = False
-    """Whether the features are also matched to the stock model's on the clean picture. That loss needs no masks."""
+    """Whether it learns from the stock model's view of the clean picture, which needs no masks. It also brightens."""
+    crop_size: int | None = None
 
 
 METHODS = {
     "lca+decoder": Method(("adapters", "decoder")),
     "lca": Method(("adapters",)),
     "decoder": Method(("decoder",)),
-    "night": Method(("adapters", "front", "decoder"), blocks=None, adapter_lr=3e-4, opens_gates=True, distils=True),
+    "night": Method(("low_rank", "decoder"), adapter_lr=5e-4, clean_weight=0.2, distils=True, crop_size=224),
 }
 ADAPTERS = ("v1", "v2", "v3")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
+DEFAULT_TEACHER = "sam2.1-large"
 DEFAULT_EPOCHS = 10
-FULL_SIZE = 1024
+DEFAULT_CROPS = 20_000
+LEAST_SIZE, FULL_SIZE = 128, 1024
 LARGEST_FRACTION = 1.01
 """Coordinates that never pass this are fractions of the image. A detector's may pass the border a little."""
 IMAGE_IDS = ("source", "stems", "shards")
@@ -49,7 +49,7 @@ MODEL_LABELLED = "Masks model-labelled by PLAP-LCA"
 
 
 def check_image_size(size: int) -> None:
-    require(128 <= size <= FULL_SIZE, f"--image-size must lie between 128 and {FULL_SIZE}, not {size}.")
+    require(LEAST_SIZE <= size <= FULL_SIZE, f"--image-size must lie between {LEAST_SIZE} and {FULL_SIZE}, not {size}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +59,13 @@ class TrainSettings:
     method: str = "lca+decoder"
     adapter: str = "v3"
     blocks: int | None = None
-    """How many of the last blocks get an adapter: by default the paper's 2, or all for `night`."""
+    """How many of the last blocks get an adapter: by default the paper's 2."""
+    rank: int = 16
+    """Of the low-rank updates."""
     protocol: str = "standard"
     image_size: int = FULL_SIZE
+    crop_size: int | None = None
+    """Train on crops of this side, at about the scale of `image_size`. By default only `night` does, at 224."""
     steps: int | None = None
     epochs: int | None = None
     """Passes over the images, each with one of its variants."""
@@ -75,28 +79,29 @@ class TrainSettings:
 
     # The paper's numbers.
     adapter_lr: float | None = None
-    """By default the paper's 1e-4, or 3e-4 for `night`."""
+    """By default the paper's 1e-4, or 5e-4 for `night`."""
     gate_lr: float = 2e-3
     """For each adapter's γ. Its three attention gates train at `adapter_lr`."""
     decoder_lr: float = 5e-5
-    clean_weight: float = 0.5
-    """λs: the clean stream's share of the supervised loss."""
+    clean_weight: float | None = None
+    """λs: the clean stream's share of the loss, by default 0.5. `night` sees this share of its crops clean: 0.2."""
     consistency_weight: float = 0.1
     """λc."""
-    distillation_weight: float = 2.5
-    """For `night`: on the features' squared error relative to their variance. It is not in the paper."""
+    distillation_weight: float = 1.0
+    """For `night` with masks: on matching the stock model, beside 1 for the labels. It is not in the paper."""
 
     def __post_init__(self) -> None:
         require_choice("--method", self.method, METHODS)
         require_choice("--adapter", self.adapter, ADAPTERS)
         require_choice("--protocol", self.protocol, PROTOCOLS)
         check_image_size(self.image_size)
+        require(self.crop_size is None or self.crop_size >= LEAST_SIZE, f"--crop-size must be at least {LEAST_SIZE}.")
         require(self.steps is None or self.epochs is None, "Give --steps or --epochs, not both.")
         for name, value in vars(self).items():
             option = "--" + name.replace("_", "-")
-            if value is not None and name in ("blocks", "steps", "epochs", "batch_size", "instances"):
+            if value is not None and name in ("blocks", "rank", "steps", "epochs", "batch_size", "instances"):
                 require(value >= 1, f"{option} must be at least 1.")
-            elif name in ("curriculum", "clean_weight"):
+            elif value is not None and name in ("curriculum", "clean_weight"):
                 require(0 <= value <= 1, f"{option} must lie between 0 and 1.")
             elif value is not None and name.endswith(("_lr", "_weight")):
                 require(0 <= value < math.inf, f"{option} must be a number, 0 or more.")
@@ -112,6 +117,16 @@ class TrainSettings:
     @property
     def peak_adapter_lr(self) -> float:
         return self.method_spec.adapter_lr if self.adapter_lr is None else self.adapter_lr
+
+    @property
+    def clean_share(self) -> float:
+        return self.method_spec.clean_weight if self.clean_weight is None else self.clean_weight
+
+    @property
+    def crop(self) -> int | None:
+        """None where the run takes whole pictures, as it does if a crop would be no smaller."""
+        side = self.crop_size or self.method_spec.crop_size
+        return side if side and side < self.image_size else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +166,8 @@ class EvalSettings:
     """Also score the stock model at its own 1024 px."""
     backbone: str | Path | None = None
     """The base weights. By default those of the runs, or SAM ViT-B."""
+    teacher: str | Path | None = None
+    """The backbone whose masks on the clean pictures are the targets. By default only sets without labels have one."""
     severity: Words | None = None
     """The levels to score beside the clean pictures. By default all."""
     prompt: Words | None = None

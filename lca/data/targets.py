@@ -22,10 +22,13 @@ class Targets:
         """The instances that are prompted for: all but the crowds."""
         return [instance for instance in self.instances if not instance.is_crowd]
 
-    def visible(self, placement: Placement) -> "Targets":
-        """Those that the placement shows, each cut to its window."""
+    def visible(self, placement: Placement, least_share: float = 0) -> "Targets":
+        """Those of which the placement shows more than `least_share`, each cut to its window."""
         cut = [Instance(own.category, placement.visible(own.rle), own.is_crowd) for own in self.instances]
-        return Targets(size=self.size, instances=tuple(own for own in cut if own.rle.area), ignore=self.ignore)
+        shown = [
+            own for own, whole in zip(cut, self.instances, strict=True) if own.rle.area > least_share * whole.rle.area
+        ]
+        return Targets(size=self.size, instances=tuple(shown), ignore=self.ignore)
 
 
 TargetSource = Callable[[Sample], Targets]

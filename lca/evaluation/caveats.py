@@ -20,6 +20,11 @@ def list_caveats(
     scored = take_fingerprints(plan.shards, plan.positions, hardware, progress) if plan.checkpoints else []
     for name, checkpoint in plan.checkpoints.items():
         caveats += _about_a_run(name, checkpoint, plan.shards, scored, settings.protocol, image_size)
+    if plan.teacher:
+        caveats.append(
+            f"The targets are model-labelled: {plan.teacher} made them on the clean pictures, and kept only masks "
+            "that it was sure of. The scores are agreement with model-made labels, not accuracy."
+        )
     caveats += _about_the_set(plan.shards, len(plan.positions))
     if plan.checkpoints or plan.results_files:
         caveats += _about_the_size(image_size, settings)

@@ -8,13 +8,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lca.data.targets import TargetSource, labels_of
 from lca.evaluation.ap_table import average_precisions
 from lca.evaluation.caveats import list_caveats
 from lca.evaluation.outcome import DARK_LUMA, Evaluation
 from lca.evaluation.plan import Named, Plan, make_plan
 from lca.evaluation.score_files import check_score_files, to_parquet
 from lca.evaluation.scoring import Scoring, score_models
-from lca.evaluation.summary import FULL_SIZE_STOCK, STOCK, summarise
+from lca.evaluation.summary import BRIGHTENED, FULL_SIZE_STOCK, STOCK, summarise
+from lca.evaluation.teacher import label
 from lca.hardware import Hardware, choose_hardware, explaining_memory
 from lca.modeling.backbones.base import Backbone
 from lca.modeling.backbones.loading import load_backbone
@@ -44,8 +46,9 @@ def evaluate(
     hardware = choose_hardware(**vars(hardware_options), distributed=True)
 
     backbone = _load_backbone(plan, settings.backbone, settings.image_size, hardware)
-    segmenters = {STOCK: Segmenter(backbone)}
+    segmenters = {STOCK: Segmenter(backbone), BRIGHTENED: Segmenter(backbone, {"brighten": True})}
     segmenters |= {name: checkpoint.attach(backbone) for name, checkpoint in plan.checkpoints.items()}
+    plan, targets_of = _choose_targets(plan, backbone, hardware, progress)
     caveats = list_caveats(plan, settings, backbone.image_size, hardware, progress)
     for caveat in caveats:
         log.warning("%s", caveat)
@@ -58,8 +61,11 @@ def evaluate(
         severities=plan.conditions,
         kinds=plan.prompt_kinds,
         keep_masks=settings.ap or bool(settings.report),
+        targets_of=targets_of,
     )
     scores = _score(segmenters, scoring, plan, hardware, progress)
+    if not _has_dark_pictures(scores):
+        scores = scores.filter(pc.field("model") != BRIGHTENED)
     tables = [scores, *(file.score(name, scores, scoring, hardware) for name, file in plan.results_files.items())]
     if settings.full_size and backbone.image_size < FULL_SIZE:
         full_size = _load_backbone(plan, settings.backbone, FULL_SIZE, hardware)
@@ -92,6 +98,28 @@ def _load_backbone(plan: Plan, source: str | Path | None, image_size: int | None
     return checkpoints[0].load_backbone(hardware, source, image_size)
 
 
+def _choose_targets(plan: Plan, scored: Backbone, hardware: Hardware, progress: Progress) -> tuple[Plan, TargetSource]:
+    """With a teacher, the plan loses the pictures in which it finds nothing, and gains the teacher's full name."""
+    if plan.teacher is None:
+        return plan, labels_of
+    teacher = load_backbone(plan.teacher, FULL_SIZE, hardware)
+    require(
+        teacher.base.digest != scored.base.digest,
+        f"{teacher.base.name} is the model being scored, so it would mark its own work. Choose another --teacher.",
+    )
+    targets = label(plan.shards, plan.positions, Segmenter(teacher), hardware, progress)
+    ids = [key.id for key in plan.shards.index()]
+    positions = [position for position in plan.positions if targets.counts[ids[position]]]
+    require(positions, f"{teacher.base.name} is sure of no object in the clean pictures of {plan.shards}.")
+    return replace(plan, positions=positions, teacher=teacher.base.name), targets
+
+
+def _has_dark_pictures(scores: pa.Table) -> bool:
+    """Whether some picture is dark, or brightening changed a mask all the same."""
+    stock, brightened = (scores.filter(pc.field("model") == name) for name in (STOCK, BRIGHTENED))
+    return pc.min(stock["luma"]).as_py() < DARK_LUMA or not stock["score"].equals(brightened["score"])
+
+
 def _score(
     models: dict[str, Segmenter], scoring: Scoring, plan: Plan, hardware: Hardware, progress: Progress
 ) -> pa.Table:
@@ -115,6 +143,7 @@ def _describe(
         "split": plan.shards.manifest.split,
         "shards": plan.shards.identity[:16],
         "backbone": backbone.base.name,
+        "teacher": plan.teacher,
         "protocol": scoring.protocol.name,
         "image_size": backbone.image_size,
         "seed": scoring.seed,

@@ -20,7 +20,7 @@ class IouScorer:
     """Compares predicted masks with one sample's targets, within the window that the model saw."""
 
     def __init__(self, targets: Targets, placement: Placement, protocol: Protocol, hardware: Hardware) -> None:
-        self.placement, self.device = placement, hardware.device
+        self.placement, self.protocol, self.device = placement, protocol, hardware.device
         self.objects, self.ignore = targets.objects, targets.ignore
         self.size = protocol.iou_size or placement.source.size
         self.is_whole_picture = self.size == targets.size == placement.source.size

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from lca.checkpoint import Checkpoint, read_checkpoint
 from lca.evaluation.results_file import ResultsFile, list_pictures
-from lca.evaluation.summary import FULL_SIZE_STOCK, STOCK
-from lca.settings import EvalSettings
+from lca.evaluation.summary import UNTRAINED
+from lca.settings import DEFAULT_TEACHER, EvalSettings
 from plap.errors import refuse_unused, require, require_choice
 from plap.files import user_path
 from plap.lighting.levels import load_levels
@@ -24,9 +24,10 @@ Named = str | Path | Sequence[str | Path] | Mapping[str, str | Path]
 class Plan:
     shards: ShardSet
     positions: list[int]
-    """Of the labelled samples that are scored."""
+    """Of the samples that are scored."""
     end: int
     """How far into the set the scoring reaches. Samples without objects before it count for AP."""
+    teacher: str | Path | None
     conditions: list[str]
     prompt_kinds: list[str]
     checkpoints: dict[str, Checkpoint]
@@ -37,17 +38,24 @@ def make_plan(shards: ShardSet, models: Named, results: Named, settings: EvalSet
     levels = _pick("--severity", settings.severity, [CLEAN, *shards.manifest.severities], _level_numbers(shards))
     prompt_kinds = _pick("--prompt", settings.prompt, settings.protocol_spec.prompt_kinds, {})
     labelled = [position for position, key in enumerate(shards.index()) if key.objects]
-    require(labelled, f"{shards} holds no labelled objects to score.")
-    positions = labelled[: settings.limit]
+    require(
+        labelled or settings.teacher or shards.manifest.severities,
+        f"{shards} holds no labelled objects to score, and no pairs that a teacher could label.",
+    )
+    teacher = settings.teacher or (None if labelled else DEFAULT_TEACHER)
+    scorable = list(range(len(shards))) if teacher else labelled
+    positions = scorable[: settings.limit]
 
-    runs = name_paths(models, {STOCK, FULL_SIZE_STOCK})
-    files = name_paths(results, {STOCK, FULL_SIZE_STOCK, *runs})
+    runs = name_paths(models, {*UNTRAINED})
+    files = name_paths(results, {*UNTRAINED, *runs})
+    require(not (files and teacher), "--results are matched to labelled objects by category, so they need labels.")
     refuse_unused("no --results", image_ids=None if files else settings.image_ids)
     pictures = list_pictures(shards) if files else []
     return Plan(
         shards=shards,
         positions=positions,
-        end=len(shards) if positions == labelled else positions[-1] + 1,
+        end=len(shards) if positions == scorable else positions[-1] + 1,
+        teacher=teacher,
         conditions=[CLEAN, *(name for name in levels if name != CLEAN)],
         prompt_kinds=prompt_kinds,
         checkpoints={name: read_checkpoint(path) for name, path in runs.items()},

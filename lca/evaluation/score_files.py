@@ -44,7 +44,10 @@ def json_file(path: str | Path) -> OutputFile:
 
 
 def parquet_file(path: str | Path) -> OutputFile:
-    return OutputFile(path, "an earlier table of scores", lambda earlier: pq.read_schema(earlier).names == SCHEMA.names)
+    def is_ours(earlier: Path) -> bool:
+        return {"model", "clean_luma", "iou"} <= {*pq.read_schema(earlier).names} <= {*SCHEMA.names}
+
+    return OutputFile(path, "an earlier table of scores", is_ours)
 
 
 def report_file(path: str | Path) -> OutputFile:

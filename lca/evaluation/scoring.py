@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -15,11 +17,12 @@ from lca.data.targets import Targets, TargetSource, labels_of
 from lca.evaluation.iou import IouScorer
 from lca.hardware import Hardware, moved
 from lca.modeling.backbones.base import Features
+from lca.modeling.exposure import needs_brightening
 from lca.modeling.outputs import choose_output
 from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts, Segmenter
 from lca.protocols import STANDARD, Protocol
-from plap.pictures.codecs import Picture
+from plap.grouping import grouped
 from plap.progress import Progress, silent
 from plap.records import CLEAN, Sample
 from plap.seeding import Draws
@@ -28,6 +31,7 @@ from plap.shards.reader import ShardSet
 CLEAN_VIEW = -1
 """The clean picture's number, where the variants count from 0."""
 
+_BY_SAMPLE = [("sample", "ascending"), ("model", "ascending")]
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 SCHEMA = pa.schema(
@@ -43,6 +47,7 @@ SCHEMA = pa.schema(
         ("area", pa.int32()),
         ("operations", pa.string()),
         ("clean_luma", pa.float32()),
+        ("luma", pa.float32()),
         ("iou", pa.float32()),
         ("score", pa.float32()),
         ("mask", pa.string()),
@@ -57,6 +62,7 @@ class View(NamedTuple):
     variant: int
     """Its place among the sample's variants; −1 for the clean picture."""
     operations: str
+    luma: float
 
 
 class Scene(NamedTuple):
@@ -68,8 +74,9 @@ class Scene(NamedTuple):
     placement: Placement
     views: list[View]
     canvases: Tensor
+    is_brightened: list[bool]
+    """For each view, whether brightening changes it."""
     prompts: dict[str, Prompts]
-    clean_luma: float
 
 
 @dataclass(frozen=True)
@@ -102,26 +109,29 @@ class Scoring:
             for number, instance in enumerate(self.targets_of(sample).objects)
         ]
 
-    def views(self, sample: Sample) -> list[tuple[View, Picture]]:
-        views = [(View(CLEAN, CLEAN_VIEW, ""), sample.image)]
+    def views(self, sample: Sample) -> Iterator[tuple[View, Tensor]]:
+        """Each picture that is scored, with its canvas."""
+        pictures = [(CLEAN, CLEAN_VIEW, "", sample.image)]
         for number, variant in enumerate(sample.variants):
             if self.severities is None or variant.severity in self.severities:
-                views.append((View(variant.severity, number, ",".join(variant.operations)), variant.image))
-        return views
+                pictures.append((variant.severity, number, ",".join(variant.operations), variant.image))
+        for condition, number, operations, picture in pictures:
+            canvas = self.placement(sample).place(picture.pixels())
+            yield View(condition, number, operations, _mean_luma(canvas)), canvas
 
     def __call__(self, position: int) -> Scene:
         sample = self.shards[position]
-        placement, views, objects = self.placement(sample), self.views(sample), self.object_prompts(sample)
-        canvases = torch.stack([placement.place(picture.pixels()) for _, picture in views])
+        views, canvases = zip(*self.views(sample), strict=True)
+        objects = self.object_prompts(sample)
         return Scene(
             position=position,
             sample_id=sample.id,
             targets=self.targets_of(sample),
-            placement=placement,
-            views=[view for view, _ in views],
-            canvases=canvases,
+            placement=self.placement(sample),
+            views=list(views),
+            canvases=torch.stack(canvases),
             prompts={kind: make_prompts(objects, kind, self.protocol) for kind in self.prompt_kinds},
-            clean_luma=_mean_luma(canvases[0]),
+            is_brightened=[needs_brightening(canvas) for canvas in canvases],
         )
 
 
@@ -147,7 +157,9 @@ def score_models(
         batches.append(_score_scene(models, scene, scoring, hardware))
         progress("Scoring", done, len(share))
     table = pa.concat_tables(hardware.gather(pa.Table.from_batches(batches, SCHEMA).combine_chunks()))
-    return table.sort_by("sample")
+    # Rows follow the models' order, whatever order they were computed in.
+    order = pc.index_in(table["model"], pa.array(list(models)))
+    return table.take(pc.sort_indices(pa.table([table["sample"], order], ["sample", "model"]), _BY_SAMPLE))
 
 
 def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware) -> pa.RecordBatch:
@@ -157,16 +169,14 @@ def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, h
     labels: list[dict[str, Any]] = []
     results = []
     masks: list[str | None] = []
-    for view, name, features in _encode(models, scene, hardware):
+    for view, names, features in _encode(models, scene, hardware):
         for kind in prompts:
             keep = scoring.keep_masks and kind == next(iter(prompts))
-            for rows in scorer.chunks():
-                outputs = models[name].decode(features, prompts[kind].rows(rows))
-                logits, scores = choose_output(*outputs, scoring.protocol.is_multimask(kind))
-                found = scorer.masks(logits)
-                results.append(torch.stack([scorer.ious(found, rows), scores], 1))
-                masks += scorer.run_lengths(logits, found) if keep else [None] * len(found)
-            labels += [{"model": name, "prompt": kind, **view._asdict()}] * len(objects)
+            own_results, own_masks = _score_prompts(models[names[0]], features, prompts[kind], kind, scorer, keep)
+            for name in names:
+                results += own_results
+                masks += own_masks
+                labels += [{"model": name, "prompt": kind, **view._asdict()}] * len(objects)
     ious, scores = torch.cat(results).cpu().numpy().T  # This is the only place where the CPU waits for the GPU.
     repeats = len(labels) // len(objects)
     columns = {key: [label[key] for label in labels] for key in labels[0]} | {
@@ -175,7 +185,7 @@ def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, h
         "instance": list(range(len(objects))) * repeats,
         "category": [instance.category for instance in objects] * repeats,
         "area": [instance.rle.area for instance in objects] * repeats,
-        "clean_luma": [scene.clean_luma] * len(labels),
+        "clean_luma": [scene.views[0].luma] * len(labels),
         "iou": ious,
         "score": scores,
         "mask": masks,
@@ -183,16 +193,48 @@ def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, h
     return pa.RecordBatch.from_pydict(columns, SCHEMA)
 
 
-def _encode(models: dict[str, Segmenter], scene: Scene, hardware: Hardware) -> Iterator[tuple[View, str, Features]]:
-    """Each picture's features under each model. The frozen trunk runs once for all of them."""
+def _score_prompts(
+    model: Segmenter, features: Features, prompts: Prompts, kind: str, scorer: IouScorer, keep_masks: bool
+) -> tuple[list[Tensor], list[str | None]]:
+    """Chunks of N x 2, each object's IoU and predicted IoU; and each object's mask."""
+    results = []
+    masks: list[str | None] = []
+    for rows in scorer.chunks():
+        outputs = model.decode(features, prompts.rows(rows))
+        logits, scores = choose_output(*outputs, scorer.protocol.is_multimask(kind))
+        found = scorer.masks(logits)
+        results.append(torch.stack([scorer.ious(found, rows), scores], 1))
+        masks += scorer.run_lengths(logits, found) if keep_masks else [None] * len(found)
+    return results, masks
+
+
+def _encode(
+    models: dict[str, Segmenter], scene: Scene, hardware: Hardware
+) -> Iterator[tuple[View, list[str], Features]]:
+    """Each picture's features, with the names of the models that have them. No work is done twice."""
     backbone = next(iter(models.values())).backbone
-    positions = set().union(*(model.frozen_positions for model in models.values()))
     together = 4 if hardware.is_cuda else max(1, 512**2 // backbone.canvas**2)
-    for start in range(0, len(scene.views), together):
-        canvases = moved(scene.canvases[start : start + together], hardware.device)
+    for is_dark, run in groupby(range(len(scene.views)), scene.is_brightened.__getitem__):
+        numbers = list(run)
+        for start in range(0, len(numbers), together):
+            rows = slice(numbers[start], numbers[start : start + together][-1] + 1)
+            encoded = _encode_batch(models, moved(scene.canvases[rows], hardware.device), is_dark, hardware)
+            for row, view in enumerate(scene.views[rows]):
+                for names, features in encoded:
+                    yield view, names, tuple(maps[row : row + 1] for maps in features)
+
+
+def _encode_batch(
+    models: dict[str, Segmenter], canvases: Tensor, is_dark: bool, hardware: Hardware
+) -> list[tuple[list[str], Features]]:
+    """The frozen trunk runs once for each exposure, and the untrained models share one result."""
+    encoded = []
+    for names in grouped(models, lambda name: is_dark and models[name].brightens):
+        first = models[names[0]]
+        exposed = first.expose(canvases) if is_dark else canvases
+        positions = set().union(*(models[name].frozen_positions for name in names))
         with hardware.autocast():
-            frozen_activations = backbone.activations(canvases, positions)
-            encoded = {name: model.encode(canvases, frozen_activations) for name, model in models.items()}
-        for row, view in enumerate(scene.views[start : start + together]):
-            for name, features in encoded.items():
-                yield view, name, tuple(maps[row : row + 1] for maps in features)
+            frozen_activations = first.backbone.activations(exposed, positions)
+            for alike in grouped(names, lambda name: name if models[name].additions else None):
+                encoded.append((alike, models[alike[0]].encode(exposed, frozen_activations)))
+    return encoded

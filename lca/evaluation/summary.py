@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,17 @@ from lca.settings import FULL_SIZE
 from plap.records import CLEAN
 
 STOCK = "stock"
+BRIGHTENED = "brightened"
+"""The stock model, given each picture after `lca.brighten`."""
 FULL_SIZE_STOCK = f"stock-{FULL_SIZE}"
 """The stock model at the size that it was made for, where `STOCK` runs at the trained models' smaller one."""
+UNTRAINED = (STOCK, BRIGHTENED, FULL_SIZE_STOCK)
 RESAMPLES = 2000
 LEAST_IMAGES = 10
 """With fewer, a bootstrap interval is far too narrow, so none is given."""
+
+Means = NDArray[np.float64]
+"""A figure for the images as they are, then for each resample."""
 
 Totals = NDArray[np.float64]
 """2 x images: each image's sum of IoUs, and their number."""
@@ -36,16 +43,27 @@ class Result:
     drop: float | None
     """From the clean pictures of the same images; None for the clean condition."""
     drop_interval: Interval | None
+    recovered: float | None = None
+    """The share of the stock model's drop that this model wins back, leaving out what it gains in clean light too.
+
+    It is None where the stock model's drop is too small to tell from zero.
+    """
+    recovered_interval: Interval | None = None
+    gain_over_brightened: float | None = None
+    """What training adds to brightening alone; None for the untrained models."""
+    gain_over_brightened_interval: Interval | None = None
     images: int
     instances: int
 
     def shown(self, figure: str) -> str:
-        """`miou`, `gain` or `drop` in points, with its interval."""
+        """A figure in points, or `recovered` in percent, with its interval."""
         if (value := getattr(self, figure)) is None:
             return ""
-        sign = "+" if figure == "gain" else ""
+        sign = "+" if figure.startswith("gain") else ""
         interval = getattr(self, f"{figure}_interval") or ()
-        middle, *bounds = (f"{100 * number:{sign}z.1f}" for number in (value, *interval))
+        form = "z.0%" if figure == "recovered" else f"{sign}z.1f"
+        scale = 1 if figure == "recovered" else 100
+        middle, *bounds = (f"{scale * number:{form}}" for number in (value, *interval))
         return f"{middle} [{', '.join(bounds)}]" if bounds else middle
 
 
@@ -58,7 +76,7 @@ class Bootstrap:
         for resample in self.weights[1:]:
             resample[:] = np.bincount(random.randint(images, size=images), minlength=images)
 
-    def means(self, totals: Totals) -> NDArray[np.float64]:
+    def means(self, totals: Totals) -> Means:
         """The mean IoU of the images as they are, then of each resample if there are enough of them."""
         weights = self.weights if np.count_nonzero(totals[1]) >= LEAST_IMAGES else self.weights[:1]
         sums, counts = (weights @ totals.T.astype(np.float32)).T.astype(float)
@@ -66,11 +84,11 @@ class Bootstrap:
         return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
-def _estimate(means: NDArray[np.float64] | None) -> tuple[float | None, Interval | None]:
+def _estimate(means: Means | None) -> tuple[float | None, Interval | None]:
     return (None, None) if means is None else (float(means[0]), _interval(means))
 
 
-def _interval(means: NDArray[np.float64]) -> Interval | None:
+def _interval(means: Means) -> Interval | None:
     if len(means) == 1:
         return None
     low, high = np.nanpercentile(means[1:], [2.5, 97.5]).tolist()
@@ -90,36 +108,49 @@ def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseli
         totals[key][:, places[row["sample"]]] = row["iou_sum"], row["iou_count"]
     bootstrap = Bootstrap(len(places), seed)
 
-    def difference(first: Totals, second: Totals, weights: Totals) -> NDArray[np.float64]:
+    def difference(first: Totals, second: Totals, weights: Totals) -> Means:
         """Each image counts as often as in `weights`, which may lack some and hold several variants of others."""
         image_means = [sums / np.maximum(counts, 1) for sums, counts in (first, second)]
         return bootstrap.means(np.stack([(image_means[0] - image_means[1]) * weights[1], weights[1]]))
 
-    prompts, models = (scores[name].unique().to_pylist() for name in ("prompt", "model"))
-    results = []
-    for key in sorted(totals, key=lambda k: (prompts.index(k[0]), conditions.index(k[1]), models.index(k[2]))):
-        prompt, condition, model = key
-        scored, stock, clean = (
-            totals[key],
-            totals.get((prompt, condition, baseline)),
-            totals.get((prompt, CLEAN, model)),
-        )
+    def recovered(scored: Totals, clean: Totals, stock: Totals, stock_clean: Totals) -> Means | None:
+        stock_drop = difference(stock_clean, stock, scored)
+        least_drop, _ = _interval(stock_drop) or (stock_drop[0], None)
+        if least_drop <= 0:
+            return None
+        # A loss in clean light narrows the drop too, but recovers nothing, so only a gain is taken off.
+        gain_in_any_light = difference(clean, stock_clean, scored).clip(min=0)
+        return (difference(scored, stock, scored) - gain_in_any_light) / stock_drop.clip(min=1e-9)
+
+    def result(prompt: str, condition: str, model: str) -> Result:
+        scored = totals[prompt, condition, model]
+        stock = None if model == baseline else totals.get((prompt, condition, baseline))
+        clean = None if condition == CLEAN else totals.get((prompt, CLEAN, model))
+        brightened = None if model in UNTRAINED else totals.get((prompt, condition, BRIGHTENED))
         means = bootstrap.means(scored)
-        gain, gain_interval = _estimate(None if stock is None or stock is scored else difference(scored, stock, scored))
-        drop, drop_interval = _estimate(None if clean is None or clean is scored else difference(clean, scored, scored))
-        results.append(
-            Result(
-                model=model,
-                condition=condition,
-                prompt=prompt,
-                miou=float(means[0]),
-                miou_interval=_interval(means),
-                gain=gain,
-                gain_interval=gain_interval,
-                drop=drop,
-                drop_interval=drop_interval,
-                images=int(np.count_nonzero(scored[1])),
-                instances=int(scored[1].sum()),
-            )
+        lead, lead_interval = _estimate(None if brightened is None else difference(scored, brightened, scored))
+        gain, gain_interval = _estimate(None if stock is None else difference(scored, stock, scored))
+        drop, drop_interval = _estimate(None if clean is None else difference(clean, scored, scored))
+        share, share_interval = _estimate(
+            None if stock is None or clean is None else recovered(scored, clean, stock, totals[prompt, CLEAN, baseline])
         )
-    return results
+        return Result(
+            model=model,
+            condition=condition,
+            prompt=prompt,
+            miou=float(means[0]),
+            miou_interval=_interval(means),
+            gain=gain,
+            gain_interval=gain_interval,
+            drop=drop,
+            drop_interval=drop_interval,
+            recovered=share,
+            recovered_interval=share_interval,
+            gain_over_brightened=lead,
+            gain_over_brightened_interval=lead_interval,
+            images=int(np.count_nonzero(scored[1])),
+            instances=int(scored[1].sum()),
+        )
+
+    prompts, models = (scores[name].unique().to_pylist() for name in ("prompt", "model"))
+    return [result(*key) for key in product(prompts, conditions, models) if key in totals]

@@ -1,29 +1,28 @@
 """`lca export`: a run in a form that needs none of our code."""
 
-import io
 import json
 import logging
-import zipfile
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from lca.hardware import choose_hardware
+from lca.inference import plain_weights
+from lca.inference.plain_weights import BRIGHTEN, SAM_WEIGHTS, TRANSFORMERS_WEIGHTS
 from lca.inference.predictor import load_segmenter
 from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Segmenter
-from lca.settings import FULL_SIZE
-from plap.errors import PlapError, require, require_choice
-from plap.files import Destination, user_path
+from plap.errors import require, require_choice
+from plap.files import Destination, files_under, user_path
 from plap.text_files import read_json
 
 log = logging.getLogger("lca")
 
 LEAST_AGREEMENT = 0.99
-_ARCHIVE_COMMENT = b"Written by lca export."  # A .pth is a zip file, and this tells ours from anyone else's.
-_FILES = {"onnx": ("encoder.onnx", "decoder.onnx", "preprocessing.json"), "sam": ("sam.pth",)}
+_FILES = {
+    "onnx": ("encoder.onnx", "decoder.onnx", "preprocessing.json"),
+    "sam": (BRIGHTEN, SAM_WEIGHTS),
+    "transformers": (BRIGHTEN, "config.json", "processor_config.json", TRANSFORMERS_WEIGHTS),
+}
 
 
 def export(
@@ -36,22 +35,23 @@ def export(
         folder=folder,
         what="an earlier export",
         names=_FILES[format],
-        is_ours=_is_our_export,
+        is_ours=_is_our_onnx if format == "onnx" else plain_weights.is_our_export,
         inputs=[user_path(path) for path in (run, backbone) if path],
         overwrite=overwrite,
     )
     destination.check()
     model, framing = load_segmenter(run, backbone, None, choose_hardware("cpu", "float32"))
-    with replace(destination, inputs=[model.backbone.path]).draft() as draft:
-        (_write_onnx if format == "onnx" else _write_sam)(model, framing, draft)
+    with replace(destination, inputs=files_under(model.backbone.path)).draft() as draft:
+        writers = {
+            "onnx": _write_onnx,
+            "sam": plain_weights.write_sam,
+            "transformers": plain_weights.write_transformers,
+        }
+        writers[format](model, framing, draft)
         return [folder / path.name for path in sorted(draft.iterdir())]
 
 
-def _is_our_export(path: Path) -> bool:
-    if path.suffix == ".pth":
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            return archive.comment == _ARCHIVE_COMMENT
-        return False
+def _is_our_onnx(path: Path) -> bool:
     # The graphs are known by the description that is written beside them.
     return "padding_point_after_box" in read_json(path.with_name("preprocessing.json"), "JSON", dict)
 
@@ -72,22 +72,3 @@ def _write_onnx(model: Segmenter, framing: Framing, folder: Path) -> None:
         "padding_point_after_box": model.backbone.pads_boxes,
     }
     (folder / "preprocessing.json").write_text(json.dumps(preprocessing, indent=2) + "\n")
-
-
-def _write_sam(model: Segmenter, framing: Framing, folder: Path) -> None:
-    for addition in model.additions:
-        advice = "Use --format onnx or lca.load(), or train with --method decoder."
-        require(not addition.why_not_merged, f"{addition.why_not_merged} {advice}")
-    stock = model.backbone.read_stock_model()
-    if stock is None:
-        raise PlapError(f"{model.backbone.base.name} has no segment_anything checkpoint format. Use --format onnx.")
-    for addition in model.additions:
-        addition.merge_into(stock)
-    if framing.image_size != FULL_SIZE or framing.stretch:
-        log.warning("segment_anything pads to %d px, which is not how this decoder was tuned.", FULL_SIZE)
-    # Given a path, torch reports a full disk as an internal error.
-    serialised = io.BytesIO()
-    torch.save(stock.state_dict(), serialised)
-    with zipfile.ZipFile(serialised, "a") as archive:
-        archive.comment = _ARCHIVE_COMMENT
-    (folder / "sam.pth").write_bytes(serialised.getbuffer())

@@ -39,7 +39,8 @@ class _Graph(nn.Module):
 
 class _Encoder(_Graph):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        return self.model.encode(pad_to_canvas(image.permute(2, 0, 1).float(), self.framing.canvas)[None])
+        canvas = pad_to_canvas(image.permute(2, 0, 1).float(), self.framing.canvas)
+        return self.model.encode(self.model.expose(canvas[None]))
 
 
 class _Decoder(_Graph):

@@ -99,8 +99,9 @@ def predict(
 
 def _predictor(model: str | Path | Predictor | None, loading: dict[str, Any]) -> Predictor:
     if isinstance(model, Predictor):
-        refuse_unused("a model that is loaded already", **loading)
+        refuse_unused("a model that is loaded already", **{name: value is not None for name, value in loading.items()})
         return model
+    loading.setdefault("brighten", True)
     return load(model, **loading)
 
 

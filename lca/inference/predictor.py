@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from lca.checkpoint import read_checkpoint
 from lca.hardware import Hardware, choose_hardware
+from lca.modeling import exposure
 from lca.modeling.backbones.loading import load_backbone
 from lca.modeling.outputs import MULTIMASK, SINGLE, choose_output
 from lca.modeling.placement import Framing, Size, pad_to_canvas
@@ -38,7 +39,7 @@ class _ImageEncoder(nn.Module):
 
     def forward(self, placed: _Placed) -> Tensor:
         with Hardware(placed.canvases.device, self.backbone.dtype).autocast():
-            embedding, *finer = self.segmenter.encode(placed.canvases)
+            embedding, *finer = self.segmenter.encode(self.segmenter.expose(placed.canvases))
         # SamPredictor keeps one tensor for an image, so whatever else the decoder needs rides on it.
         carrier: Any = embedding.float().contiguous()
         carrier.context = finer, placed.stretch
@@ -212,11 +213,21 @@ def load(
     *,
     backbone: str | Path | None = None,
     image_size: int | None = None,
+    brighten: bool | None = None,
     device: str | None = None,
     precision: str = "auto",
 ) -> Predictor:
     """A predictor for a run folder or checkpoint, or for the stock backbone if `run` is None.
 
-    Its `model` works with `SamAutomaticMaskGenerator`. Base weights other than the run's are refused.
+    Its `model` works with `SamAutomaticMaskGenerator`. Base weights other than the run's are refused. Dark
+    pictures are brightened if `brighten` says so, and by default if the run was trained that way.
     """
-    return Predictor(DropInSam(*load_segmenter(run, backbone, image_size, choose_hardware(device, precision))))
+    model, framing = load_segmenter(run, backbone, image_size, choose_hardware(device, precision))
+    if brighten is not None:
+        model.brightens = brighten
+    return Predictor(DropInSam(model, framing))
+
+
+def brighten(image: Pixels | Image.Image) -> Pixels:
+    """The picture as H x W x 3 uint8, lifted if it is dark all over and otherwise as it was."""
+    return exposure.brighten(rgb_pixels(image))

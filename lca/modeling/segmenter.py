@@ -1,6 +1,6 @@
 """A frozen backbone with whatever was trained on top of it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from lca.modeling.additions.base import Addition, AdditionConfig
 from lca.modeling.additions.catalogue import ADDITIONS
 from lca.modeling.backbones.base import Activations, Backbone, Features
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, PADDING, TOP_LEFT
+from lca.modeling.exposure import brighten_canvases
 
 
 class Prompts(NamedTuple):
@@ -49,6 +50,7 @@ class Segmenter(nn.Module):
             if addition is not None:
                 self.add_module(name, addition)
                 self.additions.append(addition)
+        self.brightens = bool(self.config.get("brighten"))
         self.recompute = False
         """Save memory in training by computing each block again in the backward pass."""
 
@@ -58,6 +60,17 @@ class Segmenter(nn.Module):
         self._first_block = 0 if self._changes_input else min(self.adapted_blocks, default=len(backbone.blocks))
         # The tokens are B x H x W x C, which is what convolutions call channels-last.
         self.to(backbone.pixel_mean.device).to(memory_format=torch.channels_last).eval()
+
+    @classmethod
+    def restore(cls, backbone: Backbone, config: AdditionConfig, weights: dict[str, Tensor]) -> Self:
+        """A trained model, ready for inference."""
+        # Building the layers draws random weights, which must not move the caller's random state.
+        with torch.random.fork_rng(devices=[]):
+            model = cls(backbone, config)
+        model.load_state_dict(weights, strict=True)
+        for addition in model.additions:
+            addition.finish()
+        return model.requires_grad_(False)
 
     @property
     def frozen_positions(self) -> set[int]:
@@ -71,15 +84,31 @@ class Segmenter(nn.Module):
         return positions
 
     @property
+    def trained_block_count(self) -> int:
+        """How many blocks the gradient passes through."""
+        return len(self.backbone.blocks) - self._first_block
+
+    @property
+    def encoder(self) -> Backbone:
+        encoder = self.backbone
+        for addition in self.additions:
+            encoder = addition.choose_encoder(encoder)
+        return encoder
+
+    @property
     def mask_decoder(self) -> nn.Module:
         decoder = self.backbone.decoder
         for addition in self.additions:
             decoder = addition.choose_decoder(decoder)
         return decoder
 
+    def expose(self, canvases: Tensor) -> Tensor:
+        """Whole pictures' canvases as this model takes them."""
+        return brighten_canvases(canvases) if self.brightens else canvases
+
     def encode(self, canvases: Tensor, frozen_activations: Activations | None = None) -> Features:
-        """`canvases` is B x 4 x S x S from `Placement.place`. The frozen activations are computed if not given."""
-        backbone = self.backbone
+        """`canvases` is B x 4 x S x S from `expose`. The frozen activations are computed if not given."""
+        backbone = self.encoder
         if frozen_activations is None:
             frozen_activations = backbone.activations(canvases, self.frozen_positions)
         known = {position: frozen_activations[position] for position in self.frozen_positions}
@@ -97,7 +126,7 @@ class Segmenter(nn.Module):
         return backbone.neck([known[position] for position in backbone.feature_taps])
 
     def _block(self, index: int, x: Tensor, known_output: Tensor | None) -> Tensor:
-        output = self.backbone.blocks[index](x) if known_output is None else known_output
+        output = self.encoder.blocks[index](x) if known_output is None else known_output
         for addition in self.additions:
             output = addition.after_block(index, x, output)
         return output

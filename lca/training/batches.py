@@ -12,14 +12,19 @@ from torch import Tensor
 from lca.data.prompts import ObjectPrompt, draw_prompt, make_prompts
 from lca.data.targets import Targets, TargetSource, labels_of
 from lca.hardware import moved
+from lca.modeling.exposure import tone_curve
 from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts
 from lca.settings import TrainSettings
+from lca.training.crops import choose_crop
+from plap.pictures.codecs import Picture
 from plap.records import Sample
 from plap.seeding import Draws
 from plap.shards.reader import ShardSet
 
 _BOX_JITTER = 0.08  # People and detectors do not draw tight boxes.
+_CLICKS = 4
+_LEAST_SHOWN = 0.5  # A crop that shows less of an object than this does not show what it is.
 
 
 class PictureKey(NamedTuple):
@@ -44,9 +49,11 @@ class Batch(NamedTuple):
     """N: the pair that each prompt belongs to."""
     targets: Tensor
     """N x L x L uint8: how much of each cell the object covers."""
+    clicks: Tensor
+    """B x K x 2: random points of each picture, at which distillation compares masks."""
 
     def to(self, device: torch.device) -> "Batch":
-        tensors = ("canvases", "valid_pixels", "pair_indices", "targets")
+        tensors = ("canvases", "valid_pixels", "pair_indices", "targets", "clicks")
         on_device: dict[str, Any] = {name: moved(getattr(self, name), device) for name in tensors}
         return self._replace(prompts=self.prompts.to(device), **on_device)
 
@@ -59,6 +66,7 @@ class _Pair(NamedTuple):
     valid_pixels: NDArray[np.uint8]
     prompts: list[ObjectPrompt]
     masks: list[NDArray[np.uint8]]
+    clicks: list[list[float]]
 
 
 def shuffled(rows: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:
@@ -81,10 +89,12 @@ class Batches:
     rank: int = 0
     world_size: int = 1
     targets_of: TargetSource = labels_of
+    crop_canvas: int | None = None
+    """The side of a crop's canvas, or None to place pictures whole."""
 
     def __post_init__(self) -> None:
         # Masks are compared on this grid: the logits' own at 1024 px, and a finer one than theirs for small inputs.
-        self.loss_size = min(256, self.framing.canvas // 2)
+        self.loss_size = min(256, (self.crop_canvas or self.framing.canvas) // 2)
         self._epoch, self._order = -1, self.rows
 
     def __call__(self, step: int) -> Batch:
@@ -100,16 +110,31 @@ class Batches:
         sample = self.sets[set_number][sample_index]
         draws = Draws("pair", self.settings.seed, epoch, place)
         variant = self._choose_variant(sample, step, draws)
+        if self.settings.method_spec.distils and draws.uniform() < self.settings.clean_share:
+            variant = None
 
-        placement = self.framing.placement((sample.height, sample.width))
-        clean = placement.place(sample.image.pixels())
-        relit = clean if variant is None else placement.place(sample.variants[variant].image.pixels())
+        targets = self.targets_of(sample)
+        placement = self.framing.placement(targets.size)
+        if self.crop_canvas:
+            placement = choose_crop(targets.size, self.framing, self.crop_canvas, targets.objects, draws)
+        clean = self._canvas(sample.image, placement)
+        relit = clean if variant is None else self._canvas(sample.variants[variant].image, placement)
         clean_key = PictureKey(set_number, sample_index, None, placement)
 
-        targets = self.targets_of(sample).visible(placement)
+        targets = targets.visible(placement, _LEAST_SHOWN)
         valid_pixels = placement.coverage(~targets.ignore.decode() if targets.ignore else None, self.loss_size)
         prompts, masks = self._choose_objects(targets, placement, draws)
-        return _Pair(clean, relit, clean_key, clean_key._replace(variant=variant), valid_pixels, prompts, masks)
+        clicks = [[draws.uniform(0, side) for side in placement.target.size[::-1]] for _ in range(_CLICKS)]
+        return _Pair(clean, relit, clean_key, clean_key._replace(variant=variant), valid_pixels, prompts, masks, clicks)
+
+    def _canvas(self, picture: Picture, placement: Placement) -> Tensor:
+        pixels = picture.pixels()
+        canvas = placement.place(pixels)
+        if self.settings.method_spec.distils:
+            # Exposure is decided on the whole picture, as it is at inference, and not on the crop.
+            curve = tone_curve(torch.tensor(pixels).permute(2, 0, 1))
+            canvas[:3] = curve.byte()[canvas[:3].long()]
+        return canvas
 
     def _order_of(self, epoch: int) -> NDArray[np.int64]:
         if epoch != self._epoch:
@@ -148,4 +173,5 @@ class Batches:
             prompts=make_prompts(prompts, kind, self.settings.protocol_spec),
             pair_indices=torch.tensor(pair_indices, dtype=torch.long),
             targets=torch.from_numpy(masks.reshape(-1, self.loss_size, self.loss_size)),
+            clicks=torch.tensor([pair.clicks for pair in pairs]),
         )

@@ -1,4 +1,4 @@
-"""The paper's dual-stream loss (equation 7), and feature distillation. All in float32."""
+"""The paper's dual-stream loss (equation 7), and distillation. All in float32."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,9 @@ SPARE_OUTPUT_WEIGHT = 0.25
 
 OVERCONFIDENCE_WEIGHT = 0.25
 """For a predicted IoU above the stock decoder's, against 1 for one below it."""
+
+FINE_FEATURE_WEIGHT = 0.1
+"""For SAM 2's two finer maps, beside 1 for the image embedding. Most of their error is the grain of the noise."""
 
 
 class MaskLosses(NamedTuple):
@@ -59,14 +62,14 @@ def mask_losses(
     multimask: bool,
     clean_weight: float,
 ) -> MaskLosses:
-    """`logits` is 2 x N x 4 x h x w and `ious` 2 x N x 4, the clean stream first.
+    """`logits` is S x N x 4 x h x w and `ious` S x N x 4, for one stream or for the clean one and the variant's.
 
     `stock_ious` is N x 4, what the stock decoder predicts for the clean stream; the others are N x H x W.
     """
     targets, valid_pixels = targets[:, None], valid_pixels[:, None]
 
     def blend(both: Tensor) -> Tensor:
-        return clean_weight * both[0] + (1 - clean_weight) * both[1]
+        return clean_weight * both[0] + (1 - clean_weight) * both[-1]
 
     with torch.no_grad():
         found = (_resized(logits, targets) > 0) * valid_pixels
@@ -80,8 +83,8 @@ def mask_losses(
     objects = torch.arange(len(best), device=best.device)[:, None]
     chosen = _resized(logits[:, objects, trained], targets)
     segmentation = blend(segmentation_loss(chosen, targets, valid_pixels))
-    clean, variant = chosen[:, :, :1].sigmoid()
-    disagreement = ((clean - variant).abs() * valid_pixels).sum((-2, -1))
+    probabilities = chosen[:, :, :1].sigmoid()
+    disagreement = ((probabilities[0] - probabilities[-1]).abs() * valid_pixels).sum((-2, -1))
     return MaskLosses(
         segmentation=segmentation[:, 0].sum() + SPARE_OUTPUT_WEIGHT * segmentation[:, 1:].sum(),
         consistency=(disagreement / valid_pixels.sum((-2, -1)).clamp(min=1)).sum(),
@@ -92,13 +95,36 @@ def mask_losses(
 def _resized(logits: Tensor, like: Tensor) -> Tensor:
     if logits.shape[-2:] == like.shape[-2:]:
         return logits
-    return F.interpolate(logits.flatten(0, 1), like.shape[-2:], mode="bilinear").unflatten(0, (2, -1))
+    return F.interpolate(logits.flatten(0, 1), like.shape[-2:], mode="bilinear").unflatten(0, logits.shape[:2])
 
 
-def distillation_loss(student: Features, teacher: Features) -> Tensor:
-    """2 x B: both streams' squared distance from the stock features of the clean picture, over their variance."""
-    errors = [
-        (maps.float().unflatten(0, (2, -1)) - target.float()).square().mean((2, 3, 4)) / target.float().var((1, 2, 3))
+def feature_loss(student: Features, teacher: Features) -> Tensor:
+    """B distances from the teacher's features, relative to their spread."""
+    embedding, *finer = (
+        _softened((maps.float() - target.float()).square().mean((1, 2, 3)) / target.float().var((1, 2, 3)))
         for maps, target in zip(student, teacher, strict=True)
-    ]
-    return torch.stack(errors).mean(0)
+    )
+    return embedding + FINE_FEATURE_WEIGHT * sum(finer)
+
+
+def mask_matching_loss(
+    logits: Tensor, ious: Tensor, teacher_logits: Tensor, teacher_ious: Tensor, *, multimask: bool
+) -> Tensor:
+    """N distances from the teacher's N x 4 x h x w masks and N x 4 predicted IoUs, for the same prompts."""
+    axes = (-2, -1)
+    wanted = teacher_logits.sigmoid()
+    divergence = (F.softplus(logits) - F.softplus(teacher_logits) - wanted * (logits - teacher_logits)).sum(axes)
+    # Dividing by the area makes a small object count as much as a large one.
+    area = wanted.sum(axes) + logits.detach().sigmoid().sum(axes) + 20
+    # A mask counts as far as the teacher trusts it, and with a box the single mask is the one that people use.
+    weights = teacher_ious.clamp(0, 1).square() + 1e-4
+    if not multimask:
+        weights[:, MULTIMASK] *= SPARE_OUTPUT_WEIGHT
+    masks = (_softened(divergence / area) * weights).sum(1) / weights.sum(1).mean()
+    # The predicted IoUs choose a click's mask, and decide what the automatic mask generator keeps.
+    return masks + (ious - teacher_ious).abs().mean(1)
+
+
+def _softened(squared_error: Tensor) -> Tensor:
+    """A root keeps the few pictures that are too dark to learn from from outweighing the rest."""
+    return (squared_error + 0.01).sqrt() - 0.1

@@ -13,7 +13,7 @@ from lca.settings import TrainSettings
 from lca.training.batches import Batch
 from lca.training.cache import ActivationCache
 from lca.training.compiling import compile_with_dynamic_axis, compiler_works
-from lca.training.losses import MaskLosses, distillation_loss, mask_losses
+from lca.training.losses import MaskLosses, mask_losses
 
 
 class Objective(nn.Module):
@@ -38,57 +38,42 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """This process's part of each loss. The parts add up to means over the whole batch."""
-        settings = self.settings
-        features, teacher = self._encode(batch)
+        features = self._encode(batch)
+        losses, _ = self._supervised_losses(batch, features, features)
+        total = losses["segmentation"] + losses["iou_head"] + self.settings.consistency_weight * losses["consistency"]
+        return losses | {"total": total}
+
+    def _encode(self, batch: Batch) -> Features:
+        with self.hardware.autocast():
+            frozen_activations = self.cache.fetch(batch.canvases, batch.keys, self.model.frozen_positions)
+            return self.model.encode(batch.canvases, frozen_activations)
+
+    def _supervised_losses(self, batch: Batch, features: Features, clean: Features) -> tuple[dict[str, Tensor], Tensor]:
+        """The losses on the labels, and the number of pairs in all processes."""
         zero = features[0].new_zeros((), dtype=torch.float32)
         own_counts = torch.stack([zero + len(batch.valid_pixels), zero + len(batch.targets)])
         all_pairs, all_objects = self.hardware.total(own_counts).clamp(min=1)
+        sums = self._supervise(batch, features, clean) if len(batch.targets) else self._no_supervision(zero)
+        return {name: value / all_objects for name, value in sums._asdict().items()}, all_pairs
 
-        sums = self._supervise(batch, features, teacher) if len(batch.targets) else self._no_supervision(zero)
-        losses = {name: value / all_objects for name, value in sums._asdict().items()}
-        losses["distillation"] = zero
-        if teacher:
-            on_clean, on_variant = distillation_loss(features, teacher).sum(1) / all_pairs
-            losses["distillation"] = torch.lerp(on_variant, on_clean, settings.clean_weight)
-        losses["total"] = (
-            losses["segmentation"]
-            + losses["iou_head"]
-            + settings.consistency_weight * losses["consistency"]
-            + settings.distillation_weight * losses["distillation"]
-        )
-        return losses
-
-    def _encode(self, batch: Batch) -> tuple[Features, Features]:
-        """The model's features of both streams and, for distillation, the stock features of the clean one."""
-        model, backbone = self.model, self.model.backbone
-        pairs = len(batch.valid_pixels)
-        teacher_taps = backbone.feature_taps if self.settings.method_spec.distils else ()
-        with self.hardware.autocast():
-            clean_positions = model.frozen_positions.union(teacher_taps)
-            clean = self.cache.fetch(batch.canvases[:pairs], batch.keys[:pairs], clean_positions)
-            relit = self.cache.fetch(batch.canvases[pairs:], batch.keys[pairs:], model.frozen_positions)
-            frozen_activations = {position: torch.cat([clean[position], relit[position]]) for position in relit}
-            features = model.encode(batch.canvases, frozen_activations)
-            teacher = backbone.neck([clean[position] for position in teacher_taps]) if teacher_taps else ()
-        return features, teacher
-
-    def _supervise(self, batch: Batch, features: Features, teacher: Features) -> MaskLosses:
-        """Decode each prompt on the clean picture and on the variant, and compare the masks with the targets."""
+    def _supervise(self, batch: Batch, features: Features, clean: Features) -> MaskLosses:
+        """Decode each prompt in each stream of `features`, and compare the masks with the targets."""
         pairs, objects = len(batch.valid_pixels), len(batch.targets)
-        in_both_streams = torch.cat([batch.pair_indices, batch.pair_indices + pairs])
-        prompts_twice = batch.prompts.rows(torch.arange(objects, device=in_both_streams.device).repeat(2))
+        streams = len(features[0]) // pairs
+        in_each_stream = torch.cat([batch.pair_indices + stream * pairs for stream in range(streams)])
+        prompts = batch.prompts.rows(torch.arange(objects, device=in_each_stream.device).repeat(streams))
         with self.hardware.autocast():
-            logits, ious = self.decode(_rows(features, in_both_streams), prompts_twice)
+            logits, ious = self.decode(rows_of(features, in_each_stream), prompts)
             with torch.no_grad():
-                _, stock_ious = self.stock_decode(_rows(teacher or features, batch.pair_indices), batch.prompts)
+                _, stock_ious = self.stock_decode(rows_of(clean, batch.pair_indices), batch.prompts)
         return self.mask_losses(
-            logits.unflatten(0, (2, objects)),
-            ious.unflatten(0, (2, objects)),
+            logits.unflatten(0, (streams, objects)),
+            ious.unflatten(0, (streams, objects)),
             stock_ious,
             batch.targets / 255,
             batch.valid_pixels[batch.pair_indices] / 255,
             multimask=self.settings.protocol_spec.is_multimask(batch.kind),
-            clean_weight=self.settings.clean_weight,
+            clean_weight=self.settings.clean_share,
         )
 
     def _no_supervision(self, zero: Tensor) -> MaskLosses:
@@ -97,5 +82,5 @@ class Objective(nn.Module):
         return MaskLosses(segmentation=zero + touched, consistency=zero, iou_head=zero)
 
 
-def _rows(features: Features, indices: Tensor) -> Features:
+def rows_of(features: Features, indices: Tensor) -> Features:
     return tuple(maps.index_select(0, indices) for maps in features)

@@ -43,6 +43,11 @@ class RunFolder:
         if not isinstance(earlier, dict):
             refuse_foreign(self.path, "a training run", names)
         elif self._has_checkpoint():
+            require(
+                earlier.get("method") != "night" or "rank" in earlier,
+                f"{self.path} holds a run of the night method from before release 0.4.0. Its checkpoints still load, "
+                "but it cannot be trained further. Choose another --out.",
+            )
             # Only the settings that the method uses must agree. One that was added since has had its default.
             earlier = asdict(TrainSettings()) | _migrated(earlier)
             changes = describe_changes({name: earlier.get(name) for name in identity}, identity)
@@ -102,6 +107,4 @@ class RunFolder:
 
 def _migrated(identity: dict[str, Any]) -> dict[str, Any]:
     """Release 0.1.0 stored null for its default rate."""
-    if identity.get("adapter_lr") is None:
-        return identity | {"adapter_lr": 1e-3 if identity.get("method") == "night" else 1e-4}
-    return identity
+    return identity | {"adapter_lr": 1e-4} if identity.get("adapter_lr") is None else identity

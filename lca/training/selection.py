@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lca.settings import TrainSettings
 from plap.errors import bullets, refuse_unused, require
+from plap.lighting.levels import CAMERA_LEVELS
 from plap.options import changed_fields
 from plap.shards.reader import ShardSet
 from plap.shards.rows import photographs_digest
@@ -38,15 +39,15 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         "These shards hold neither masks nor variants, so there is nothing to learn from.",
     )
     if not has_masks:
-        unused = ["decoder_lr", "instances", "consistency_weight"]
+        unused = ["decoder_lr", "instances", "distillation_weight"]
         refuse_unused("shards that hold no masks", **changed_fields(settings, unused))
     generated = [shards.manifest for shards in sets if shards.manifest.settings.get("producer") == "generate"]
     if (
         settings.method_spec.distils
         and len(generated) == len(sets)
-        and not any({"dusk", "night"} & {*manifest.severities} for manifest in generated)
+        and not any({*CAMERA_LEVELS} & {*manifest.severities} for manifest in generated)
     ):
-        log.warning("These shards have no dark variants to learn from. Generate them with --severity dusk,night.")
+        log.warning("These shards have no dark variants to learn from. Generate them with --severity camera.")
     if validation is not None:
         held_out = validation.index()
         require(any(key.objects for key in held_out), f"{validation.folder} holds no labelled objects to score.")

@@ -43,8 +43,11 @@ def train(
     data = select_rows(sets, held_out, settings)
     hardware = choose_hardware(**vars(hardware_options), distributed=True)
     folder = RunFolder(out or f"runs/{settings.method}")
-    validation = None if held_out is None else Validation(held_out, settings.protocol_spec, hardware)
-    frozen = load_backbone(backbone, settings.image_size, hardware)
+    frozen = load_backbone(backbone, settings.crop or settings.image_size, hardware)
+    validation = None
+    if held_out is not None:
+        whole = load_backbone(backbone, settings.image_size, hardware) if settings.crop else frozen
+        validation = Validation(held_out, whole, settings.protocol_spec, hardware)
     trainer = Trainer(settings, data, validation, frozen, hardware, folder)
     local_weights = user_path(backbone)
     inputs = {

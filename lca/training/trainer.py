@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -16,10 +16,11 @@ from lca.hardware import Hardware
 from lca.modeling.additions.catalogue import configure_additions, unused_settings
 from lca.modeling.backbones.base import Backbone
 from lca.modeling.segmenter import Segmenter
-from lca.settings import DEFAULT_EPOCHS, FULL_SIZE, RunOptions, TrainSettings
+from lca.settings import DEFAULT_CROPS, DEFAULT_EPOCHS, FULL_SIZE, RunOptions, TrainSettings
 from lca.training.batches import Batches, shuffled
 from lca.training.cache import ActivationCache
 from lca.training.compiling import recompile_allowance
+from lca.training.distillation import Distillation
 from lca.training.metrics import MetricsFile
 from lca.training.objective import Objective
 from lca.training.optimizer import Optimizer, schedule
@@ -50,6 +51,7 @@ class Trainer:
     data: TrainingData
     validation: Validation | None
     backbone: Backbone
+    """At the size of what it is trained on, which may be crops."""
     hardware: Hardware
     folder: RunFolder
     training_pictures: Fingerprints | None = None
@@ -60,12 +62,12 @@ class Trainer:
         self.batch_size = settings.batch_size or PAIRS_PER_PROCESS * processes
         require(self.batch_size >= processes, f"--batch-size must be at least the {processes} processes.")
         pairs = (settings.epochs or DEFAULT_EPOCHS) * len(self.data.rows)
+        if settings.crop and not settings.epochs:
+            pairs = DEFAULT_CROPS
         self.steps = settings.steps or math.ceil(pairs / self.batch_size)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(Draws("weights", settings.seed).bits())
             self.model = Segmenter(self.backbone, configure_additions(settings, self.backbone, self.data.has_masks))
-        for addition in self.model.additions:
-            addition.initialise(settings)
         self.optimizer = Optimizer(self.model, settings, self.hardware, self.steps)
 
     def identity(self) -> dict[str, Any]:
@@ -74,6 +76,8 @@ class Trainer:
             "steps": self.steps,
             "epochs": None,
             "adapter_lr": self.settings.peak_adapter_lr,
+            "clean_weight": self.settings.clean_share,
+            "crop_size": self.settings.crop,
             "batch_size": self.batch_size,
             "base_weights": self.backbone.base.digest,
             "shards": [shards.identity[:16] for shards in self.data.sets],
@@ -128,11 +132,12 @@ class Trainer:
             self.data.sets,
             self.data.rows,
             self.settings,
-            self.backbone.framing(self.settings.protocol_spec),
+            replace(self.backbone.framing(self.settings.protocol_spec), image_size=self.settings.image_size),
             steps=self.steps,
             batch_size=self.batch_size,
             rank=hardware.rank,
             world_size=hardware.world_size,
+            crop_canvas=self.backbone.canvas if self.settings.crop else None,
         )
         validate_at = validation_steps(self.steps) if self.validation else set()
         recent_losses: list[dict[str, Tensor]] = []
@@ -159,12 +164,13 @@ class Trainer:
 
     def _objective(self, first_step: int, options: RunOptions) -> nn.Module:
         hardware, model = self.hardware, self.model
-        # Work and memory are valid_pixels in pairs at 1024 px.
+        # Work and memory are counted in pairs at 1024 px.
         load = self.batch_size / hardware.world_size * (self.backbone.canvas / FULL_SIZE) ** 2
-        model.recompute = load * len(model.adapted_blocks) > _RECOMPUTE_ABOVE
-        revisits = (self.steps - first_step) * self.batch_size > len(self.data.rows)
+        model.recompute = load * model.trained_block_count > _RECOMPUTE_ABOVE
+        revisits = not self.settings.crop and (self.steps - first_step) * self.batch_size > len(self.data.rows)
         cache = ActivationCache(self.backbone, hardware, options.cache_gb if revisits else 0)
-        objective = Objective(model, self.settings, hardware, cache)
+        kind = Distillation if self.settings.method_spec.distils else Objective
+        objective = kind(model, self.settings, hardware, cache)
         is_long_gpu_run = hardware.is_cuda and self.steps * load >= _WORTH_COMPILING
         if is_long_gpu_run if options.compile is None else options.compile:
             objective.compile_parts()

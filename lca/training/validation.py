@@ -9,6 +9,7 @@ import torch
 from lca.data.fingerprints import Fingerprints, take_fingerprints
 from lca.evaluation.scoring import Scoring, score_models
 from lca.hardware import Hardware
+from lca.modeling.backbones.base import Backbone
 from lca.modeling.segmenter import Segmenter
 from lca.protocols import Protocol
 from lca.training.selection import refuse_shared
@@ -29,6 +30,8 @@ def validation_steps(steps: int) -> set[int]:
 @dataclass
 class Validation:
     shards: ShardSet
+    backbone: Backbone
+    """At the size at which the model is used, which a run on crops is not trained at."""
     protocol: Protocol
     hardware: Hardware
 
@@ -47,7 +50,9 @@ class Validation:
 
     def score(self, model: Segmenter) -> dict[str, float]:
         """The mIoU of each `condition/prompt kind`."""
-        scoring = Scoring(self.shards, model.backbone.framing(self.protocol), self.protocol)
+        if model.backbone is not self.backbone:
+            model = Segmenter.restore(self.backbone, model.config, model.state_dict())
+        scoring = Scoring(self.shards, self.backbone.framing(self.protocol), self.protocol)
         # Validation is too short to repay compiling the blocks again.
         with torch.compiler.set_stance("force_eager"):
             scores = score_models({"model": model.eval()}, scoring, self.positions, self.hardware)

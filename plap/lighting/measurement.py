@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,7 +109,7 @@ def measure_motion(pixels: Pixels) -> float:
     return max(widths) - min(widths)
 
 
-def _block_means(values: NDArray[np.float32], side: int) -> NDArray[np.float32]:
+def _block_means(values: NDArray[Any], side: int) -> NDArray[Any]:
     """Over the last two axes, leaving out what does not fill a block."""
     rows, columns = (length // side for length in values.shape[-2:])
     whole = values[..., : rows * side, : columns * side]

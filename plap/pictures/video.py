@@ -30,10 +30,10 @@ def spread_frames(path: Path, count: int) -> Iterator[tuple[float, Pixels]]:
                 if wanted - now > 2:  # Decoding up to a nearby frame is quicker than going back to a key frame.
                     container.seek(int(wanted * av.time_base))
                     frames = container.decode(stream)
-                frame = next((frame for frame in frames if frame.time >= wanted), None)
+                frame = next((frame for frame in frames if (frame.time or 0) >= wanted), None)
                 if frame is None:
                     return
-                now = frame.time
+                now = frame.time or 0
                 upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                 yield now - start, np.ascontiguousarray(upright)
     except (av.FFmpegError, OSError) as error:

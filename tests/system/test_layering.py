@@ -14,7 +14,7 @@ FORBIDDEN = {
     "unity_tools": {"lca", "plap_cli", "torch", "click"},
     # `lca` reads shards, and never relights an image or writes a shard.
     "lca": {"unity_tools", "plap_cli", "click", "plap.jobs", "plap.writing", "plap.generate", "plap.render"}
-    | {f"plap.lighting.{name}" for name in ("render", "recipes", "dusk", "night", "kernels")}
+    | {f"plap.lighting.{name}" for name in ("render", "recipes", "dusk", "night", "camera", "kernels")}
     | {"plap.sample_recipe"},
     "cli": {"torch"},
 }
@@ -41,7 +41,7 @@ LAYERS = {
         "training",
         "reproduction",
     ],
-    "lca/modeling": ["placement outputs", "backbones", "additions", "segmenter"],
+    "lca/modeling": ["placement outputs exposure", "backbones", "additions", "segmenter"],
 }
 """A part may import from earlier lines only, so the parts on one line do not know each other."""
 

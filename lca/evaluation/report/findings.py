@@ -33,6 +33,15 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Recovery:
+    """One model under one kind of prompt, in a light that costs the stock model something."""
+
+    stock: Result
+    own: Result
+    by_day: Result
+
+
+@dataclass(frozen=True)
 class Slice:
     name: str
     count: int
@@ -46,6 +55,19 @@ def tone(result: Result) -> str:
         return "unknown"
     low, high = result.gain_interval
     return "better" if low > 0 else "worse" if high < 0 else "level"
+
+
+def recoveries(evaluation: Evaluation) -> list[Recovery]:
+    """The light that costs most under the first kind of prompt comes first."""
+    rows = [
+        Recovery(
+            evaluation.result(STOCK, row.condition, row.prompt), row, evaluation.result(row.model, CLEAN, row.prompt)
+        )
+        for row in evaluation.results
+        if row.recovered is not None
+    ]
+    costs = {row.own.condition: row.stock.drop or 0 for row in reversed(rows)}
+    return sorted(rows, key=lambda row: -costs[row.own.condition])
 
 
 def verdict(evaluation: Evaluation, model: str, baseline: str = STOCK) -> Verdict:

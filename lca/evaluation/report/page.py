@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lca.evaluation.outcome import Evaluation
 from lca.evaluation.report import charts, findings, pictures
 from lca.evaluation.scoring import Scoring
-from lca.evaluation.summary import FULL_SIZE_STOCK, RESAMPLES, STOCK
+from lca.evaluation.summary import BRIGHTENED, FULL_SIZE_STOCK, RESAMPLES, STOCK, UNTRAINED
 from lca.hardware import Hardware
 from lca.modeling.segmenter import Segmenter
 
@@ -23,7 +23,7 @@ def render_report(
     models, conditions, prompts = map(evaluation.distinct, ("model", "condition", "prompt"))
     scores = evaluation.instances.filter(pc.field("prompt") == prompts[0])
     baselines = [name for name in (FULL_SIZE_STOCK, STOCK) if name in models]
-    compared = [name for name in models if name not in baselines]
+    compared = [name for name in models if name not in UNTRAINED] or [name for name in models if name == BRIGHTENED]
 
     def details(number: int, model: str) -> dict[str, Any]:
         both = findings.paired(scores, model)
@@ -59,6 +59,7 @@ def render_report(
         models=models,
         prompt=prompts[0],
         resamples=RESAMPLES,
+        recoveries=findings.recoveries(evaluation),
         verdicts=[findings.verdict(evaluation, model, baseline) for model in compared for baseline in baselines],
         robustness=charts.robustness(evaluation, scores) if len(conditions) > 1 else None,
         details=[details(number, model) for number, model in enumerate(models) if model in compared],

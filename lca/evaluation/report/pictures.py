@@ -134,7 +134,7 @@ def _grad_cam(
     kind = scoring.prompt_kinds[0]
     prompts = make_prompts([scoring.object_prompts(sample)[instance]], kind, scoring.protocol).to(hardware.device)
     with hardware.autocast(), torch.enable_grad():
-        embedding, *finer = model.encode(canvas)
+        embedding, *finer = model.encode(model.expose(canvas))
         embedding = embedding.detach().float().requires_grad_()
         logits, _ = choose_output(*model.decode((embedding, *finer), prompts), scoring.protocol.is_multimask(kind))
         inside = torch.from_numpy(scoring.targets_of(sample).objects[instance].mask()).to(hardware.device)

@@ -12,6 +12,7 @@ from lca.modeling.backbones.base import Backbone
 from lca.settings import TrainSettings
 from plap.errors import require
 
+PAPER_BLOCKS = 2
 BOTTLENECK_RANK = 8
 
 
@@ -41,11 +42,6 @@ class Adapter(nn.Module):
         self.pointwise = nn.Linear(width if version == "v3" else BOTTLENECK_RANK, width, bias=False)
         nn.init.zeros_(self.pointwise.weight)
 
-    def open_gates(self) -> None:
-        """Start G_ch and G_sp at one half. With random weights, SAM's largest activations can shut them for good."""
-        nn.init.zeros_(self.channel.mlp.get_parameter("2.weight"))
-        nn.init.zeros_(self.spatial.conv.weight)
-
     def forward(self, x: Tensor) -> Tensor:
         reduced = self.reduce(self._gated(x.permute(0, 3, 1, 2))).relu()
         return self.gamma.sigmoid() * self.pointwise(reduced.permute(0, 2, 3, 1))
@@ -73,8 +69,7 @@ class Adapters(Addition, nn.ModuleDict):
 
     @classmethod
     def configure(cls, settings: TrainSettings, backbone: Backbone, has_masks: bool) -> AdditionConfig:
-        blocks = settings.blocks or settings.method_spec.blocks or len(backbone.adaptable)
-        return {"blocks": blocks, "adapter": settings.adapter}
+        return {"blocks": settings.blocks or PAPER_BLOCKS, "adapter": settings.adapter}
 
     @classmethod
     def build(cls, config: AdditionConfig, backbone: Backbone) -> Self | None:
@@ -96,11 +91,6 @@ class Adapters(Addition, nn.ModuleDict):
     @property
     def blocks(self) -> list[int]:
         return [int(index) for index in self]
-
-    def initialise(self, settings: TrainSettings) -> None:
-        if settings.method_spec.opens_gates:
-            for index in self.blocks:
-                self._of(index).open_gates()
 
     def after_block(self, index: int, block_input: Tensor, block_output: Tensor) -> Tensor:
         return block_output + self._of(index)(block_input) if str(index) in self else block_output

@@ -27,6 +27,7 @@ class Addition(nn.Module):
     setting_names: ClassVar[tuple[str, ...]] = ()
     """The fields of `TrainSettings` that only matter to a method with this addition."""
     changes_input: ClassVar[bool] = False
+    """Whether even the first block's input differs from the stock one, so that nothing can be cached."""
     why_not_merged: ClassVar[str | None] = None
     """Why stock weights cannot express it, or None if `merge_into` does that."""
 
@@ -48,12 +49,16 @@ class Addition(nn.Module):
         """The encoder's blocks to whose output it adds. Everything before the first stays stock, and can be cached."""
         return []
 
-    def initialise(self, settings: TrainSettings) -> None:
-        """Set the weights with which a new run starts."""
+    def finish(self) -> None:
+        """Its weights will not change again, so it may take a quicker form."""
 
     def before_encoder(self, image: Tensor, inside: Tensor) -> Tensor:
         """`image` is B x 3 x S x S from 0 to 1; `inside` is B x 1 x S x S and 0 on the padding."""
         return image
+
+    def choose_encoder(self, encoder: Backbone) -> Backbone:
+        """Whose stem, blocks and neck are run. Only an addition that `changes_input` may give another."""
+        return encoder
 
     def after_block(self, index: int, block_input: Tensor, block_output: Tensor) -> Tensor:
         """Both are B x H x W x C."""

@@ -6,6 +6,7 @@ from lca.modeling.additions.adapter import Adapters
 from lca.modeling.additions.base import Addition, AdditionConfig
 from lca.modeling.additions.decoder import TunedDecoder
 from lca.modeling.additions.front import Front
+from lca.modeling.additions.low_rank import LowRank
 from lca.modeling.backbones.base import Backbone
 from lca.settings import TrainSettings
 
@@ -13,12 +14,13 @@ ADDITIONS: dict[str, type[Addition]] = {
     "adapters": Adapters,
     "front": Front,
     "decoder": TunedDecoder,
+    "low_rank": LowRank,
 }
 """A name is also the prefix of its tensors in a checkpoint. New rows go last, as the order decides the random start."""
 
 
 def configure_additions(settings: TrainSettings, backbone: Backbone, has_masks: bool = True) -> AdditionConfig:
-    config: dict[str, Any] = {}
+    config: dict[str, Any] = {"brighten": True} if settings.method_spec.distils else {}
     for name in settings.method_spec.additions:
         config |= ADDITIONS[name].configure(settings, backbone, has_masks)
     return config
@@ -30,4 +32,4 @@ def unused_settings(settings: TrainSettings) -> list[str]:
     used = {field for name in method.additions for field in ADDITIONS[name].setting_names}
     optional = dict.fromkeys(field for addition in ADDITIONS.values() for field in addition.setting_names)
     unused = [field for field in optional if field not in used]
-    return unused if method.distils else [*unused, "distillation_weight"]
+    return [*unused, "consistency_weight" if method.distils else "distillation_weight"]

@@ -35,4 +35,6 @@ class TunedDecoder(Addition):
         return self
 
     def merge_into(self, stock: nn.Module) -> None:
-        stock.get_submodule("mask_decoder").load_state_dict(self.state_dict())
+        # SAM 2's own decoder has a few more layers, which are not trained.
+        for name, layer in self.named_children():
+            stock.get_submodule(f"mask_decoder.{name}").load_state_dict(layer.state_dict())

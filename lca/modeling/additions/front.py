@@ -1,4 +1,4 @@
-"""The restoration front of `--method night`: a global tone curve, then a small residual U-Net."""
+"""The restoration front that stored checkpoints may hold: a global gain, then a small residual U-Net."""
 
 from typing import Self
 
@@ -6,9 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lca.modeling.additions.base import Addition, AdditionConfig, ParameterGroup
+from lca.modeling.additions.base import Addition, AdditionConfig
 from lca.modeling.backbones.base import Backbone
-from lca.settings import TrainSettings
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -16,9 +15,8 @@ def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
 
 
 class Front(Addition):
-    """The identity at the start. It learns only through SAM: no loss asks its output to look like anything."""
+    """No method trains it."""
 
-    setting_names = ("adapter_lr",)
     changes_input = True
     why_not_merged = "The front is a network of its own, which SAM's weights have no place for."
 
@@ -36,19 +34,10 @@ class Front(Addition):
         self.narrow = nn.ModuleList([nn.Conv2d(coarse, middle, 1), nn.Conv2d(middle, fine, 1)])
         self.up = nn.ModuleList([_conv(middle, middle), _conv(fine, fine)])
         self.residual = nn.Conv2d(fine, 12, 3, padding=1)
-        for parameter in (*self.log_gain[-1].parameters(), *self.residual.parameters()):
-            nn.init.zeros_(parameter)
-
-    @classmethod
-    def configure(cls, settings: TrainSettings, backbone: Backbone, has_masks: bool) -> AdditionConfig:
-        return {"front": True}
 
     @classmethod
     def build(cls, config: AdditionConfig, backbone: Backbone) -> Self | None:
         return cls() if config.get("front") else None
-
-    def parameter_groups(self, settings: TrainSettings) -> list[ParameterGroup]:
-        return [ParameterGroup(list(self.parameters()), settings.peak_adapter_lr, weight_decay=1e-2)]
 
     def before_encoder(self, image: Tensor, inside: Tensor) -> Tensor:
         return self(image, inside)

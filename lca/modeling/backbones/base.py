@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 import xxhash
@@ -48,6 +48,8 @@ class Backbone(nn.Module, ABC):
     pads_boxes: ClassVar[bool]
     """Whether a prompt with a box gets the padding point that a prompt without one does."""
     feature_names: ClassVar[tuple[str, ...]]
+    plain_formats: ClassVar[tuple[str, ...]] = ()
+    """The formats of `lca export` that hold its weights alone."""
 
     path: Path
     """The file or folder that the weights were read from."""
@@ -89,9 +91,21 @@ class Backbone(nn.Module, ABC):
         """What the publisher's model does to `decode`'s outputs at inference. Training sees them as they are."""
         return logits, ious
 
-    def read_stock_model(self) -> nn.Module | None:
-        """A fresh copy of the model as `segment_anything` has it, or None if that package cannot run it."""
-        return None
+    def read_stock_model(self) -> nn.Module:
+        """A fresh copy of the publisher's own model, to merge additions into. Only `plain_formats` need it."""
+        raise NotImplementedError
+
+    def stock_layer_name(self, name: str) -> str:
+        """What that model calls a layer of `patch_embed` or of `blocks`."""
+        raise NotImplementedError
+
+    def name_in_stock(self, published_name: str) -> str:
+        """What that model calls a tensor of the file on Hugging Face."""
+        return published_name
+
+    def processor(self) -> Any:
+        """The object with which `transformers` prepares pictures and prompts for it."""
+        raise NotImplementedError
 
     def framing(self, protocol: Protocol = STANDARD) -> Framing:
         return Framing(self.image_size, self.canvas, self.stretches or protocol.stretches)

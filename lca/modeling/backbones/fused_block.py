@@ -21,7 +21,6 @@ class FusedBlock(nn.Module):
     row_bias: Tensor
     column_bias: Tensor
     key_codes: Tensor
-    query_bias: Tensor
     value_bias: Tensor
 
     def __init__(self, block: Block, grid: int) -> None:
@@ -31,8 +30,8 @@ class FusedBlock(nn.Module):
         self.register_buffer("row_bias", _relative_positions(block.attn.rel_pos_h, self.side))
         self.register_buffer("column_bias", _relative_positions(block.attn.rel_pos_w, self.side))
         query_bias, _, value_bias = block.attn.qkv.bias.detach().chunk(3)
-        self.register_buffer("query_bias", F.pad(query_bias, (0, 2 * len(query_bias))))
         self.register_buffer("value_bias", value_bias.clone())
+        block.attn.qkv.bias = nn.Parameter(F.pad(query_bias, (0, 2 * len(query_bias))))
         one_hot = torch.eye(self.side)
         codes = torch.cat([one_hot.repeat_interleave(self.side, 0), one_hot.repeat(self.side, 1)], 1)
         widened = block.attn.rel_pos_h.shape[1] + 2 * self.side
@@ -45,7 +44,7 @@ class FusedBlock(nn.Module):
         batch, grid = x.shape[:2]
         # SAM pads its windows with zeros before this projection. Padding after it is cheaper, and the same
         # if keys and values get no bias: the keys' cancels in the softmax, and the values' passes through.
-        qkv = F.linear(block.norm1(x), block.attn.qkv.weight, self.query_bias.to(x.dtype))
+        qkv = block.attn.qkv(block.norm1(x))
         across = math.ceil(grid / side)
         if spill := across * side - grid:
             qkv = F.pad(qkv, (0, 0, 0, spill, 0, spill))

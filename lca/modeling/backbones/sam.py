@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from lca.modeling.backbones.base import Backbone, Features, output_heads
 from lca.modeling.backbones.fused_block import FusedBlock
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
-from lca.modeling.backbones.sam_weights import read_sam
+from lca.modeling.backbones.sam_weights import meta_name, read_sam
 
 PATCH = 16
 
@@ -19,11 +19,11 @@ class SamBackbone(Backbone):
     stretches = False
     pads_boxes = False
     feature_names = ("image_embeddings",)
+    plain_formats = ("sam", "transformers")
 
     positions: Tensor
 
     def __init__(self, name: str, path: Path, image_size: int) -> None:
-        path = path / "model.safetensors" if path.is_dir() else path
         sam = read_sam(path)
         super().__init__(name, sam, image_size, PATCH)
         self.path = path
@@ -71,6 +71,17 @@ class SamBackbone(Backbone):
 
     def read_stock_model(self) -> nn.Module:
         return read_sam(self.path)
+
+    def stock_layer_name(self, name: str) -> str:
+        return "image_encoder." + name.replace(".block.", ".")
+
+    def name_in_stock(self, published_name: str) -> str:
+        return meta_name(published_name)
+
+    def processor(self) -> Any:
+        import transformers  # This family needs it for nothing else.
+
+        return transformers.SamProcessor(transformers.SamImageProcessor())
 
 
 def _channel_norm(norm: Any, x: Tensor) -> Tensor:

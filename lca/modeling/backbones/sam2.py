@@ -22,6 +22,7 @@ class Sam2Backbone(Backbone):
     stretches = True
     pads_boxes = True
     feature_names = ("image_embeddings", "high_res_features_0", "high_res_features_1")
+    plain_formats = ("transformers",)
 
     positions: Tensor
     no_memory: Tensor
@@ -83,6 +84,17 @@ class Sam2Backbone(Backbone):
         upscaled = decoder.activation(decoder.upscale_layer_norm(upscaled))
         upscaled = decoder.activation(decoder.upscale_conv2(upscaled) + finest)
         return output_heads(decoder, tokens[:, 0, 1:], upscaled)
+
+    def read_stock_model(self) -> nn.Module:
+        return _read_model(self.path)
+
+    def stock_layer_name(self, name: str) -> str:
+        return "vision_encoder.backbone." + name.replace(".installed.", ".")
+
+    def processor(self) -> Any:
+        """The video processor holds the one for images, so its file serves both."""
+        for_images, for_videos = transformers.Sam2ImageProcessor(), transformers.Sam2VideoVideoProcessor()
+        return transformers.Sam2VideoProcessor(for_images, for_videos)
 
     def postprocess(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
         """SAM 2 replaces its single mask by the best of the other three if moving the threshold changes its area."""

@@ -39,7 +39,8 @@ _RENAMES = [  # These turn transformers' names into Meta's, and apply in order.
 
 
 def read_sam(path: Path) -> Sam:
-    """Load a `.pth` or safetensors file strictly. The architecture is read from the weights' shapes."""
+    """Load a `.pth` or safetensors file, or a folder's, strictly. The architecture is read from the shapes."""
+    path = path / "model.safetensors" if path.is_dir() else path
     try:
         weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, OSError, EOFError, LookupError) as error:
@@ -49,7 +50,7 @@ def read_sam(path: Path) -> Sam:
         ) from error
     try:
         if "vision_encoder.pos_embed" in weights:
-            weights = {_meta_name(name): tensor for name, tensor in weights.items()}
+            weights = {meta_name(name): tensor for name, tensor in weights.items()}
         with torch.device("meta"):
             sam = _empty_sam(weights)
         sam.load_state_dict({name: tensor.float() for name, tensor in weights.items()}, strict=True, assign=True)
@@ -59,7 +60,7 @@ def read_sam(path: Path) -> Sam:
     return Sam(sam.image_encoder, sam.prompt_encoder, sam.mask_decoder).eval()
 
 
-def _meta_name(name: str) -> str:
+def meta_name(name: str) -> str:
     for pattern, replacement in _RENAMES:
         name = re.sub(pattern, replacement, name)
     return name

@@ -1,0 +1,31 @@
+"""Crops at about the scale of a full-size input. A model learns from them what it needs at full size, far sooner."""
+
+import numpy as np
+
+from lca.modeling.placement import Framing, Placement, Size, Window
+from plap.records import Instance
+from plap.seeding import Draws
+
+MOST_ZOOM = 2.0
+"""A crop shows up to this many times as much of each side as it would at full scale, which varies the noise's grain."""
+_MARGIN = 1.2  # An object is shown with this many times its own extent.
+
+
+def choose_crop(size: Size, framing: Framing, canvas: int, objects: list[Instance], draws: Draws) -> Placement:
+    """A window anywhere in a picture without objects, or else around one of them, wide enough to hold it whole."""
+    picture = np.array(size)
+    scale = framing.placement(size).scale[::-1] / draws.log_uniform(1, MOST_ZOOM)
+    corner, extent = np.zeros(2), picture
+    if objects:
+        x, y, width, height = draws.choice(objects).rle.box
+        corner, extent = np.array([y, x]), np.array([height, width])
+        shown = np.minimum(_MARGIN * extent, picture) * scale
+        scale = scale / max(1, shown.max() / canvas)
+    sides = np.clip(np.round(canvas / scale), 1, picture)
+
+    # The window may slide as far as keeps the smaller of the two within the larger.
+    shifts = np.array([draws.uniform(), draws.uniform()]) * (extent - sides)
+    top, left = np.clip(np.round(corner + shifts), 0, picture - sides).astype(int).tolist()
+    on_canvas = [canvas] * 2 if framing.stretch else np.clip(np.round(sides * scale), 1, canvas).astype(int).tolist()
+    source = Window(top, left, *sides.astype(int).tolist())
+    return Placement(source, Window(0, 0, *on_canvas), canvas, framing.stretch)
