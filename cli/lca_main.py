@@ -104,7 +104,7 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
 @option("--rank", default=TrainSettings.rank, help="The rank of the night method's updates.")
 @option("--instances", default=TrainSettings.instances, help="The most objects of one image in a step.")
 @option("--curriculum", default=TrainSettings.curriculum, help="The share of the run over which harder levels join.")
-@option("--adapter-lr", type=float, help="The encoder's learning rate.  [default: 1e-4; 5e-4 for night]")
+@option("--adapter-lr", type=float, help="The encoder's learning rate.  [default: 1e-4; 3e-4 for night]")
 @option("--gate-lr", default=TrainSettings.gate_lr, help="The learning rate of the scalar on each adapter's output.")
 @option("--decoder-lr", default=TrainSettings.decoder_lr, help="The mask decoder's learning rate.")
 @option("--clean-weight", type=float, help="The clean pictures' share of the loss.  [default: 0.5; 0.2 for night]")

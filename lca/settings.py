@@ -31,14 +31,14 @@ METHODS = {
     "lca+decoder": Method(("adapters", "decoder")),
     "lca": Method(("adapters",)),
     "decoder": Method(("decoder",)),
-    "night": Method(("low_rank", "decoder"), adapter_lr=5e-4, clean_weight=0.2, distils=True, crop_size=224),
+    "night": Method(("low_rank", "decoder"), adapter_lr=3e-4, clean_weight=0.2, distils=True, crop_size=224),
 }
 ADAPTERS = ("v1", "v2", "v3")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
 DEFAULT_TEACHER = "sam2.1-large"
 DEFAULT_EPOCHS = 10
-DEFAULT_CROPS = 20_000
+DEFAULT_CROPS = 16_000
 LEAST_SIZE, FULL_SIZE = 128, 1024
 LARGEST_FRACTION = 1.01
 """Coordinates that never pass this are fractions of the image. A detector's may pass the border a little."""
@@ -79,7 +79,7 @@ class TrainSettings:
 
     # The paper's numbers.
     adapter_lr: float | None = None
-    """By default the paper's 1e-4, or 5e-4 for `night`."""
+    """By default the paper's 1e-4, or 3e-4 for `night`."""
     gate_lr: float = 2e-3
     """For each adapter's γ. Its three attention gates train at `adapter_lr`."""
     decoder_lr: float = 5e-5

@@ -6,7 +6,7 @@ from lca.modeling.placement import Framing, Placement, Size, Window
 from plap.records import Instance
 from plap.seeding import Draws
 
-MOST_ZOOM = 2.0
+MOST_ZOOM = 1.5
 """A crop shows up to this many times as much of each side as it would at full scale, which varies the noise's grain."""
 _MARGIN = 1.2  # An object is shown with this many times its own extent.
 

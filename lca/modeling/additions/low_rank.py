@@ -1,7 +1,6 @@
-"""Low-rank updates (LoRA, Hu et al. 2021) to the encoder's patch embedding and to every matrix of its first blocks."""
+"""Low-rank updates (LoRA, Hu et al. 2021) to the encoder's patch embedding and to every matrix of its blocks."""
 
 import copy
-import math
 from itertools import chain
 from typing import Any, Self, cast
 
@@ -14,9 +13,6 @@ from lca.modeling.backbones.base import Backbone
 from lca.settings import TrainSettings
 
 Layer = nn.Linear | nn.Conv2d
-
-EARLY_SHARE = 0.4
-"""Of the blocks. Later ones weigh the whole picture, which a crop does not show, and updating them lowers scores."""
 
 
 class Update(nn.Module):
@@ -64,24 +60,23 @@ class LowRank(Addition, nn.ModuleDict):
 
     encoder: Backbone
 
-    def __init__(self, backbone: Backbone, rank: int, block_count: int) -> None:
+    def __init__(self, backbone: Backbone, rank: int) -> None:
         super().__init__()
-        parts = ("patch_embed.", *(f"blocks.{index}." for index in range(block_count)))
         frozen_tensors = {id(tensor): tensor for tensor in chain(backbone.parameters(), backbone.buffers())}
         # Bypassing `Module.__setattr__` keeps the frozen tensors out of the parameters and the state dict.
         object.__setattr__(self, "encoder", copy.deepcopy(backbone, frozen_tensors))
         for name, layer in list(self.encoder.named_modules()):
-            if isinstance(layer, Layer) and name.startswith(parts):
+            if isinstance(layer, Layer) and name.startswith(("patch_embed.", "blocks.")):
                 self[name.replace(".", "/")] = update = Update(layer, rank)
                 self.encoder.set_submodule(name, _Updated(layer, update))
 
     @classmethod
     def configure(cls, settings: TrainSettings, backbone: Backbone, has_masks: bool) -> AdditionConfig:
-        return {"rank": settings.rank, "updated_blocks": math.ceil(EARLY_SHARE * len(backbone.blocks))}
+        return {"rank": settings.rank}
 
     @classmethod
     def build(cls, config: AdditionConfig, backbone: Backbone) -> Self | None:
-        return cls(backbone, config["rank"], config["updated_blocks"]) if config.get("rank") else None
+        return cls(backbone, config["rank"]) if config.get("rank") else None
 
     def parameter_groups(self, settings: TrainSettings) -> list[ParameterGroup]:
         return [ParameterGroup(list(self.parameters()), settings.peak_adapter_lr, weight_decay=1e-2)]
