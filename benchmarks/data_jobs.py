@@ -15,6 +15,7 @@ import plap
 import unity_tools
 from benchmarks import inputs, peer_script
 from benchmarks.timing import BIN, Row, Setup, best_of, peak_memory, process, seconds
+from plap.lighting.levels import CAMERA_LEVELS
 
 ALBUMENTATIONS = "Albumentations"
 
@@ -43,17 +44,15 @@ def relight(setup: Setup) -> Iterator[Row]:
         yield Row(f"Relighting, {label}", 1e3 * ours / len(work), ALBUMENTATIONS, 1e3 * peer / len(work), "ms")
         if not size:
             shot_noise = albumentations.ShotNoise(p=1)
-            jobs = [
-                _rendering([(photo, level, str(n)) for n, photo in enumerate(photos)]) for level in ("night", "dusk")
-            ]
-            night, dusk, peer = (
+            jobs = [_rendering([(photo, level, str(n)) for n, photo in enumerate(photos)]) for level in CAMERA_LEVELS]
+            *ours, peer = (
                 1e3 * took / count
                 for took in best_of(
                     2, *jobs, lambda photos=photos, noise=shot_noise: [noise(image=photo) for photo in photos]
                 )
             )
-            yield Row("`night`, COCO size", night, "its ShotNoise", peer, "ms")
-            yield Row("`dusk`, COCO size", dusk, "its ShotNoise", peer, "ms")
+            for level, took in zip(CAMERA_LEVELS, ours, strict=True):
+                yield Row(f"`{level}`, COCO size", took, "its ShotNoise", peer, "ms")
 
 
 def _rendering(work):

@@ -26,8 +26,8 @@ _MOST_IMAGES = 210  # The results page uses about this many of each split, and a
 def accuracy(setup: Setup, limit: int, steps: int) -> Iterator[str]:
     """The rows of the results page: each stock backbone, and ViT-B after each method."""
     source = {"root": setup.coco, "limit": limit}
-    train = plap.generate("coco", split="train", severity="dusk,night", variants=3, out=setup.scratch / "t", **source)
-    val = plap.generate("coco", split="val", severity="night", out=setup.scratch / "v", **source)
+    train = plap.generate("coco", split="train", severity="camera", variants=3, out=setup.scratch / "t", **source)
+    val = plap.generate("coco", split="val", severity="camera", out=setup.scratch / "v", **source)
     budget = {"image_size": setup.image_size, "batch_size": 2, "steps": steps}
     runs = [lca.train(train, method=method, out=setup.scratch / method, **budget) for method in _METHODS]
     for backbone in _STOCK_BACKBONES:

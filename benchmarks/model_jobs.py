@@ -109,11 +109,12 @@ def predict(setup: Setup) -> Iterator[Row]:
     pixels = np.array(Image.open(inputs.photographs(setup)[0]).convert("RGB"))
 
     def predicting(backbone, additions):
-        predictor = Predictor(DropInSam(Segmenter(backbone, additions), backbone.framing()))
+        model = Segmenter.restore(backbone, additions, Segmenter(backbone, additions).state_dict())
+        predictor = Predictor(DropInSam(model, backbone.framing()))
         return lambda: (predictor.set_image(pixels), predictor.predict(box=np.array([100, 100, 300, 300])))
 
     for name in ("sam-vit-base", "sam2.1-tiny", "sam2.1-base-plus"):
         backbone = load_backbone(name, setup.image_size, HARDWARE)
-        night = {"blocks": len(backbone.adaptable), "front": True, "decoder": True}
+        night = {"brighten": True, "rank": 16, "decoder": True}
         stock, ours = best_of(setup.repeats + 2, predicting(backbone, {}), predicting(backbone, night))
         yield Row(f"A picture and a box, `night` on {name}", ours, "our stock path", stock, "s")

@@ -38,7 +38,7 @@ PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
 DEFAULT_TEACHER = "sam2.1-large"
 DEFAULT_EPOCHS = 10
-DEFAULT_CROPS = 16_000
+DEFAULT_CROPS = 12_000
 LEAST_SIZE, FULL_SIZE = 128, 1024
 LARGEST_FRACTION = 1.01
 """Coordinates that never pass this are fractions of the image. A detector's may pass the border a little."""

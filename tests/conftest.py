@@ -35,6 +35,7 @@ def gpu():
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PLAP_DATA", raising=False)
+    monkeypatch.setenv("PLAP_CACHE", str(tmp_path / ".cache"))
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ FULL_SIZE_STOCK = f"stock-{FULL_SIZE}"
 """The stock model at the size that it was made for, where `STOCK` runs at the trained models' smaller one."""
 UNTRAINED = (STOCK, BRIGHTENED, FULL_SIZE_STOCK)
 RESAMPLES = 2000
+LEAST_DROP = 0.005
+"""No share is given of a smaller drop than this, since dividing by it would magnify chance."""
 LEAST_IMAGES = 10
 """With fewer, a bootstrap interval is far too narrow, so none is given."""
 
@@ -116,7 +118,7 @@ def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseli
     def recovered(scored: Totals, clean: Totals, stock: Totals, stock_clean: Totals) -> Means | None:
         stock_drop = difference(stock_clean, stock, scored)
         least_drop, _ = _interval(stock_drop) or (stock_drop[0], None)
-        if least_drop <= 0:
+        if least_drop <= 0 or stock_drop[0] < LEAST_DROP:
             return None
         # A loss in clean light narrows the drop too, but recovers nothing, so only a gain is taken off.
         gain_in_any_light = difference(clean, stock_clean, scored).clip(min=0)

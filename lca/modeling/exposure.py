@@ -1,5 +1,7 @@
 """Brightening: one tone curve for a picture that is dark all over. It needs only NumPy and PyTorch."""
 
+import math
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -19,21 +21,21 @@ def tone_curve(image: Tensor, inside: Tensor | None = None) -> Tensor:
     step = max(1, max(image.shape[1:]) // _SAMPLES)
     samples = image[:, ::step, ::step].flatten(1).float()
     weights = torch.ones_like(samples[0]) if inside is None else inside[::step, ::step].flatten().float()
-    weights = weights / weights.sum()
+    count = weights.sum()
 
     levels = torch.arange(256, dtype=torch.float32, device=image.device)
-    share_above = ((samples.amax(0) > levels[:, None]) * weights).sum(1)
-    white = (share_above > HIGHLIGHT_SHARE).sum().float().clamp(min=4)
-    mean = (samples.mean(0) * weights).sum().clamp(min=0.1)
+    histogram = torch.zeros_like(levels).scatter_add(0, samples.amax(0).long(), weights)
+    count_above = count - histogram.cumsum(0)
+    white = (count_above > HIGHLIGHT_SHARE * count).float().sum().clamp(min=4.0)
+    mean = ((samples.mean(0) * weights).sum() / count).clamp(min=0.1)
     gain = torch.minimum(255 / white, 255 * TARGET_MEAN / mean)
 
     # A very dark picture lies in the toe of its camera's curve, where shadows sink. A power lifts them again.
-    least_power = (2 / gain).sqrt().clamp(LEAST_POWER, 1)
-    power = (np.log(TARGET_MEAN) / (mean * gain / 255).log()).clamp(max=1).maximum(least_power)
+    least_power = (2 / gain).sqrt().clamp(LEAST_POWER, 1.0)
+    power = (math.log(TARGET_MEAN) / (mean * gain / 255).log()).clamp(max=1.0).maximum(least_power)
     # One level of offset keeps the curve from being infinitely steep at black, where there is only noise.
-    black, offset_white = 1.0, (1 + 255 / gain) ** power
-    lifted = 255 * ((1 + levels) ** power - black) / (offset_white - black)
-    return torch.where(gain < LEAST_GAIN, levels, lifted.clamp(max=255).round())
+    lifted = 255 * ((1 + levels) ** power - 1) / ((1 + 255 / gain) ** power - 1)
+    return torch.where(gain < LEAST_GAIN, levels, lifted.clamp(max=255.0).round())
 
 
 def brighten(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -47,8 +49,8 @@ def brighten_canvases(canvases: Tensor) -> Tensor:
     brightened = []
     for canvas in canvases:
         image, inside = canvas[:3], canvas[3]
-        values = image.round() if image.is_floating_point() else image
-        lifted = tone_curve(image, inside)[values.long()]
+        values = (image + 0.5).long()  # A resized picture's values need not be whole.
+        lifted = tone_curve(values, inside)[values]
         brightened.append(torch.cat([lifted.to(canvas.dtype), inside[None]]))
     return torch.stack(brightened)
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from lca.data.prefetch import prefetch
 from lca.hardware import Hardware
 from lca.modeling.additions.catalogue import configure_additions, unused_settings
 from lca.modeling.backbones.base import Backbone
+from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Segmenter
 from lca.settings import DEFAULT_CROPS, DEFAULT_EPOCHS, FULL_SIZE, RunOptions, TrainSettings
 from lca.training.batches import Batches, shuffled
@@ -132,7 +133,7 @@ class Trainer:
             self.data.sets,
             self.data.rows,
             self.settings,
-            replace(self.backbone.framing(self.settings.protocol_spec), image_size=self.settings.image_size),
+            self._framing(),
             steps=self.steps,
             batch_size=self.batch_size,
             rank=hardware.rank,
@@ -161,6 +162,11 @@ class Trainer:
                     self._save(done, miou)
                     saved_at = time.monotonic()
             progress("Training", done, self.steps)
+
+    def _framing(self) -> Framing:
+        """How a whole picture is placed when the model is used. Crops are cut at that scale."""
+        own, size = self.backbone.framing(self.settings.protocol_spec), self.settings.image_size
+        return Framing(size, size, own.stretch) if self.settings.crop else own
 
     def _objective(self, first_step: int, options: RunOptions) -> nn.Module:
         hardware, model = self.hardware, self.model

@@ -10,7 +10,7 @@ from lca import TrainSettings
 from lca.data.prompts import draw_prompt
 from lca.modeling.placement import Framing
 from lca.training.batches import Batches
-from lca.training.losses import distillation_loss, iou_head_loss, mask_losses, segmentation_loss
+from lca.training.losses import feature_loss, iou_head_loss, mask_losses, segmentation_loss
 from plap.pictures.masks import Rle
 from plap.seeding import Draws
 
@@ -78,10 +78,13 @@ def test_the_iou_head_learns_the_labels_ranking_at_the_stock_confidence():
     assert min(iou_head_loss(own, true, stock) for own in (true, stock)) > 0.01
 
 
-def test_distillation_compares_both_streams_with_the_clean_teacher():
+def test_the_feature_loss_is_zero_at_the_teachers_and_weighs_the_embedding_most():
     teacher = torch.randn(2, 3, 4, 4)
-    loss = distillation_loss((torch.cat([teacher, teacher + 1]),), (teacher,))
-    torch.testing.assert_close(loss, torch.stack([torch.zeros(2), 1 / teacher.var((1, 2, 3))]))
+    errors = [(0, 0), (1, 0), (0, 1)]
+    none, coarse, fine = (feature_loss((teacher + a, teacher + b), (teacher, teacher)) for a, b in errors)
+    torch.testing.assert_close(none, torch.zeros(2))
+    torch.testing.assert_close(coarse, (1 / teacher.var((1, 2, 3)) + 0.01).sqrt() - 0.1)
+    torch.testing.assert_close(fine, coarse / 10)
 
 
 @pytest.fixture

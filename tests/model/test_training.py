@@ -54,7 +54,7 @@ def trainers(monkeypatch):
         ({"method": "lca", "adapter": "v1"}, {"adapters"}),
         ({"method": "lca", "adapter": "v2", "blocks": 3, "protocol": "paper"}, {"adapters"}),
         ({"method": "decoder"}, {"decoder"}),
-        ({"method": "night"}, {"adapters", "front", "decoder"}),
+        ({"method": "night"}, {"low_rank", "decoder"}),
     ],
 )
 def test_every_trained_tensor_moves_and_frozen_ones_stay_put(request, demo, quick, trainers, backbone, settings, parts):
@@ -66,15 +66,6 @@ def test_every_trained_tensor_moves_and_frozen_ones_stay_put(request, demo, quic
     unmoved = [name for name in saved if torch.equal(saved[name], before[name])]
     assert all(name.endswith(("k_proj.bias", "intensity.bias")) for name in unmoved), unmoved
     torch.testing.assert_close(made.backbone.state_dict(), frozen, atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("method", ["night", "lca"])
-def test_only_night_starts_with_its_gates_half_open(demo, quick, trainers, method):
-    lca.train(demo[0], method=method, **quick)
-    ((made, before, _),) = trainers
-    made.model.load_state_dict(before)
-    adapter, spiky = made.model.adapters["2"], 50 * torch.randn(1, 64, 8, 8)
-    assert [bool((gate(spiky) == 0.5).all()) for gate in (adapter.channel, adapter.spatial)] == [method == "night"] * 2
 
 
 def test_the_three_groups_have_the_papers_rates(demo, quick, trainers):
@@ -105,11 +96,11 @@ def test_the_cache_workers_and_recomputing_change_no_weight(demo, quick, method,
     monkeypatch.setattr(Backbone, "activations", lambda *arguments: encoded.append(1) or original(*arguments))
     options = quick | {"method": method, "steps": 12}
     lca.train(demo[0], out="cached", **options)
-    assert len(encoded) <= (6 if method == "night" else 6 * 3)  # no picture twice
+    assert len(encoded) <= 6 * 3  # no picture twice
     encoded.clear()
     monkeypatch.setattr(trainer, "_RECOMPUTE_ABOVE", 0)
     lca.train(demo[0], out="plain", cache_gb=0, workers=1, **options)
-    assert len(encoded) >= 22
+    assert len(encoded) >= (12 if method == "night" else 22)
     torch.testing.assert_close(weights("cached"), weights("plain"), atol=0, rtol=0)
 
 
@@ -176,15 +167,19 @@ def test_a_best_checkpoint_kept_alone_is_never_replaced(demo, quick):
             lca.train(demo[0], **quick | changed)
 
 
-def test_a_run_of_release_0_1_0_resumes_at_its_own_rate(demo, quick):
-    options = quick | {"method": "night", "save_every": 1, "out": "run"}
-    with pytest.raises(KeyboardInterrupt):
-        lca.train(demo[0], adapter_lr=1e-3, progress=stop_at(2), **options)
-    stored = json.loads(Path("run/settings.json").read_text())
-    save_json("run/settings.json", stored | {"run": stored["run"] | {"adapter_lr": None}})
-    with pytest.raises(PlapError, match=r"adapter_lr: was 0\.001, now 0\.0003"):
-        lca.train(demo[0], **options)
-    assert read_checkpoint(lca.train(demo[0], adapter_lr=1e-3, **options)).description.step == 3
+def test_a_run_of_an_earlier_release_resumes_unless_its_method_is_gone(demo, quick):
+    def begin_as_release_0_1_0(method):
+        options = quick | {"method": method, "save_every": 1}
+        with pytest.raises(KeyboardInterrupt):
+            lca.train(demo[0], progress=stop_at(2), **options)
+        stored = json.loads(Path(f"runs/{method}/settings.json").read_text())
+        known = {name: value for name, value in stored["run"].items() if name not in ("rank", "crop_size")}
+        save_json(f"runs/{method}/settings.json", stored | {"run": known | {"adapter_lr": None}})
+        return options
+
+    assert read_checkpoint(lca.train(demo[0], **begin_as_release_0_1_0("lca"))).description.step == 3
+    with pytest.raises(PlapError, match="checkpoints still load"):
+        lca.train(demo[0], **begin_as_release_0_1_0("night"))
 
 
 def test_a_run_that_saved_nothing_may_change_its_settings(demo, quick):
