@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from lca.evaluation.summary import STOCK
 from lca.reproduction import paper
-from lca.settings import TrainSettings
+from lca.settings import METHODS, TrainSettings
 
 
 class Model(NamedTuple):
@@ -28,7 +28,7 @@ class Study(NamedTuple):
 
 
 def study_for(number: str, size: int, dataset: str) -> Study:
-    defaults = TrainSettings()
+    defaults = TrainSettings(clean_weight=METHODS["lca"].clean_weight)
 
     def ablation(title: str, setting: str, reported: dict[Any, tuple[float, float]], **fixed: Any) -> Study:
         usual = getattr(defaults, setting)

@@ -27,7 +27,7 @@ def test_scores_are_those_of_a_plain_sam_predictor_loop(demo, tiny_sam, with_voi
         shards.folder.root, backbone=tiny_sam, image_size=256, precision="float32", severity="3"
     ).instances
     predictor, framing = SamPredictor(read_sam(tiny_sam)), Framing(256, 256, False)
-    for row in rows.to_pylist()[::4]:
+    for row in [row for row in rows.to_pylist() if row["model"] == "stock"][::4]:
         sample = shards[row["sample"]]
         drawn = Scoring(shards, framing).object_prompts(sample)[row["instance"]]
         scale = framing.placement((sample.height, sample.width)).scale

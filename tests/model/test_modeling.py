@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -56,7 +58,7 @@ def test_the_adapter_is_the_papers_formula():
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     "additions",
-    [*({"blocks": 2, "adapter": own, "decoder": True} for own in ("v1", "v2", "v3")), {"blocks": 3, "front": True}],
+    [*({"blocks": 2, "adapter": own, "decoder": True} for own in ("v1", "v2", "v3")), {"rank": 2}],
 )
 def test_fresh_additions_change_nothing(request, weights, precision, additions):
     hardware = choose_hardware("cpu", precision)
@@ -89,7 +91,7 @@ def test_fused_attention_is_the_installed_blocks(tiny_sam, index, path, monkeypa
     monkeypatch.setattr(torch.compiler, "is_exporting", lambda: path == "fused kernel")  # what a GPU runs
     block = sam_weights.read_sam(tiny_sam).image_encoder.blocks[index]
     x = torch.randn(2, 16, 16, 64, requires_grad=True)
-    outputs = [own(x) for own in (fused_block.FusedBlock(block, 16), block)]
+    outputs = [own(x) for own in (fused_block.FusedBlock(copy.deepcopy(block), 16), block)]
     torch.testing.assert_close(*outputs, atol=2e-5, rtol=0)
     torch.testing.assert_close(*(torch.autograd.grad(own.square().sum(), x) for own in outputs), atol=2e-4, rtol=0)
 

@@ -122,7 +122,11 @@ def test_a_run_on_crops_resumes_exactly_and_is_validated_and_used_at_full_size(d
 @pytest.mark.parametrize("backbone", ["tiny_sam", "tiny_sam2"])
 def test_the_trainer_cuts_crops_at_the_scale_of_the_image_size(request, demo, quick, backbone, monkeypatch):
     windows, original = [], batches.choose_crop
-    monkeypatch.setattr(batches, "choose_crop", lambda *given: windows.append((given[0], original(*given[:3], [], given[4]))) or windows[-1][1])
+    monkeypatch.setattr(
+        batches,
+        "choose_crop",
+        lambda *given: windows.append((given[0], original(*given[:3], [], given[4]))) or windows[-1][1],
+    )
     options = {"backbone": request.getfixturevalue(backbone), "image_size": 1024, "steps": 1}
     lca.train(demo[0], method="night", **quick | options)
     assert windows and all(0.21 < max(crop.source.size) / max(size) < 0.22 * MOST_ZOOM for size, crop in windows)

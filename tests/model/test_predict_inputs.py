@@ -164,7 +164,7 @@ def test_each_calls_result_feeds_the_next(quick):
         ("lca train --shards x --method decoder --blocks 2", "--blocks"),
         ("lca train --shards x --method decoder --adapter-lr 1e-3", "--adapter-lr"),
         ("lca train --shards x --method lca --decoder-lr 1e-3", "--decoder-lr"),
-        ("lca train --shards x --distillation-weight 1", "--distillation-weight"),
+        ("lca train --shards x --distillation-weight 2", "--distillation-weight"),
         ("lca predict export --min-score 0.3", "--min-score"),
         ("lca predict export --annotations export/labels.json", "--annotations"),
         ("lca predict --boxes export/labels.json --min-score 0.3", "--min-score"),

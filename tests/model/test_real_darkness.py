@@ -1,6 +1,7 @@
 """Brightening, the teacher, and the share of a loss that is recovered."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 import lca
 import plap
 from datasets_on_disk import generated, noise, save_image, scene
-from lca.evaluation import teacher
+from lca.evaluation import evaluate, teacher
 from lca.evaluation.summary import summarise
 from lca.hardware import choose_hardware
 from lca.modeling.exposure import brighten_canvases, tone_curve
@@ -189,3 +190,19 @@ def test_the_teacher_keeps_each_confident_stable_object_once(tiny_sam, monkeypat
     monkeypatch.setattr(model, "decode", decode)
     (found,) = teacher.confident_masks(model, noise(0, 128, 128), choose_hardware("cpu"))
     assert isinstance(found, Rle) and found.box == (8, 8, 48, 48)
+
+
+def test_the_report_opens_with_what_is_recovered(tiny_sam, trained, monkeypatch):
+    shards, original = generated("demo", None, limit=2, split="val", severity="night"), evaluate.score_models
+
+    def with_known_scores(*arguments):
+        scores = original(*arguments)
+        in_the_dark = {"stock": 0.6, "brightened": 0.65, "night": 0.7}
+        ious = [0.8 if row["condition"] == "clean" else in_the_dark[row["model"]] for row in scores.to_pylist()]
+        return scores.set_column(scores.schema.get_field_index("iou"), "iou", pa.array(ious, pa.float32()))
+
+    monkeypatch.setattr(evaluate, "score_models", with_known_scores)
+    lca.evaluate(shards, trained("night"), prompt="box", report="a.html", json="a.json")
+    opening = " ".join(re.sub("<.*?>", "", Path("a.html").read_text()).split()).partition("stock's drop")[0]
+    assert "night light costs stock 20.0 points. brightened recovers 25%. night recovers 50%." in opening
+    assert json.loads(Path("a.json").read_text())["results"][-1]["recovered"] == pytest.approx(0.5)

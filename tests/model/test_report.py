@@ -62,7 +62,7 @@ def test_the_page_in_a_browser(request, trained, backbone):
         "categories": [{"id": 1, "name": CATEGORY}]
     }
     generated(root=save_export(document), severity="1,night")
-    run = trained("night", backbone=request.getfixturevalue(backbone))
+    run = trained(backbone=request.getfixturevalue(backbone))
     evaluation = lca.evaluate("out", {MODEL: run}, report="report.html")
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("install Chromium")
