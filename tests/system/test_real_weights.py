@@ -1,9 +1,12 @@
 """Meta's weights, from Hugging Face, on COCO photographs from $PLAP_TEST_DATA."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+import transformers
 from PIL import Image
 from segment_anything import SamPredictor
 
@@ -92,3 +95,34 @@ def test_float16_skips_none_of_the_first_steps(demo, monkeypatch):
     monkeypatch.setattr(Optimizer, "step", recording)
     lca.train(demo[0], method="decoder", precision="float16", steps=3, batch_size=1, instances=1, image_size=128)
     assert scales == [2**10] * 3
+
+
+@pytest.mark.parametrize(("backbone", "family"), [("sam2.1-tiny", "Sam2"), ("sam-vit-base", "Sam")])
+def test_a_merged_night_run_gives_our_masks_in_transformers_alone(real_data, backbone, family):
+    generated(root=real_data / "coco", split="train", severity="camera", limit=4)
+    run = lca.train("out", method="night", backbone=backbone, steps=3, batch_size=1, adapter_lr=2e-3)
+    lca.export(run, format="transformers", out="tuned")
+    dark = np.array(Image.open(real_data / "dark-pairs/tune/dark/477.png").convert("RGB"))
+    boxes = [[160, 165, 275, 245], [355, 65, 470, 200]]
+    ours = lca.load(run, precision="float32")
+    ours.set_image(dark)
+    expected = ours.predict(box=np.array(boxes), multimask_output=False)[0][:, 0]
+
+    model, report = getattr(transformers, f"{family}Model").from_pretrained("tuned", output_loading_info=True)
+    processor = getattr(transformers, f"{family}Processor").from_pretrained("tuned")
+    lifted = runpy.run_path("tuned/brighten.py")["brighten"](dark)
+    inputs = processor(images=lifted, input_boxes=[boxes], return_tensors="pt")
+    with torch.no_grad():
+        logits = model(**inputs, multimask_output=False).pred_masks
+    sizes = [inputs[name] for name in ("original_sizes", "reshaped_input_sizes") if name in inputs]
+    (masks,) = processor.post_process_masks(logits, *sizes)
+    assert not report["missing_keys"] and iou(masks[:, 0].numpy(), expected) > 0.97
+
+
+def test_brightening_lifts_real_dark_shots_and_spares_daylight_and_lamps(real_data):
+    def share_changed(folder):
+        pictures = [np.array(Image.open(path).convert("RGB")) for path in (real_data / folder).iterdir()]
+        return np.mean([not np.array_equal(lca.brighten(pixels), pixels) for pixels in pictures])
+
+    assert share_changed("dark-pairs/tune/dark") > 0.9
+    assert share_changed("coco/train2017") < 0.02 and share_changed("street/night-tune/images") < 0.25
