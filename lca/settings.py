@@ -23,7 +23,8 @@ class Method:
     adapter_lr: float = 1e-4
     clean_weight: float = 0.5
     distils: bool = False
-    """Whether it learns from the stock model's view of the clean picture, which needs no masks. It also brightens."""
+    """Whether it learns from the stock model's view of the clean picture, which needs no masks."""
+    brightens: bool = False
     crop_size: int | None = None
 
 
@@ -31,7 +32,9 @@ METHODS = {
     "lca+decoder": Method(("adapters", "decoder")),
     "lca": Method(("adapters",)),
     "decoder": Method(("decoder",)),
-    "night": Method(("low_rank", "decoder"), adapter_lr=3e-4, clean_weight=0.2, distils=True, crop_size=224),
+    "night": Method(
+        ("low_rank", "decoder"), adapter_lr=3e-4, clean_weight=0.2, distils=True, brightens=True, crop_size=224
+    ),
 }
 ADAPTERS = ("v1", "v2", "v3")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +108,10 @@ def _choose_targets(plan: Plan, scored: Backbone, hardware: Hardware, progress: 
         teacher.base.digest != scored.base.digest,
         f"{teacher.base.name} is the model being scored, so it would mark its own work. Choose another --teacher.",
     )
+    require(
+        type(teacher) is not type(scored) or teacher.stock_size >= scored.stock_size,
+        f"{teacher.base.name} is smaller than {scored.base.name}, so it cannot judge it. Choose another --teacher.",
+    )
     targets = label(plan.shards, plan.positions, Segmenter(teacher), hardware, progress)
     ids = [key.id for key in plan.shards.index()]
     positions = [position for position in plan.positions if targets.counts[ids[position]]]
@@ -155,14 +160,14 @@ def _describe(
 
 
 def _summarise(scores: pa.Table, plan: Plan, scoring: Scoring, settings: dict[str, Any]) -> Evaluation:
-    conditions, seed = plan.conditions, scoring.seed
+    results = partial(summarise, conditions=plan.conditions, seed=scoring.seed, unprompted=plan.results_files)
     dark = scores.filter((pc.field("clean_luma") < DARK_LUMA) & (pc.field("condition") == CLEAN))
     has_full_size = FULL_SIZE_STOCK in scores["model"].unique().to_pylist()
     return Evaluation(
         settings=settings,
-        results=summarise(scores, conditions, seed),
-        full_size_results=summarise(scores, conditions, seed, FULL_SIZE_STOCK) if has_full_size else [],
-        dark_results=summarise(dark, conditions, seed) if len(dark) else [],
+        results=results(scores),
+        full_size_results=results(scores, baseline=FULL_SIZE_STOCK) if has_full_size else [],
+        dark_results=results(dark) if len(dark) else [],
         average_precision=average_precisions(plan, scoring, scores) if scoring.keep_masks else [],
         instances=scores,
     )

@@ -216,8 +216,9 @@ def _encode(
     together = 4 if hardware.is_cuda else max(1, 512**2 // backbone.canvas**2)
     for is_dark, run in groupby(range(len(scene.views)), scene.is_brightened.__getitem__):
         numbers = list(run)
-        for start in range(0, len(numbers), together):
-            rows = slice(numbers[start], numbers[start : start + together][-1] + 1)
+        end = numbers[-1] + 1
+        for start in numbers[::together]:
+            rows = slice(start, min(start + together, end))
             encoded = _encode_batch(models, moved(scene.canvases[rows], hardware.device), is_dark, hardware)
             for row, view in enumerate(scene.views[rows]):
                 for names, features in encoded:

@@ -1,6 +1,6 @@
 """From per-object scores to mIoU, with 95% intervals from a bootstrap over images."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -13,7 +13,7 @@ from plap.records import CLEAN
 
 STOCK = "stock"
 BRIGHTENED = "brightened"
-"""The stock model, given each picture after `lca.brighten`."""
+"""The stock model, with dark pictures brightened."""
 FULL_SIZE_STOCK = f"stock-{FULL_SIZE}"
 """The stock model at the size that it was made for, where `STOCK` runs at the trained models' smaller one."""
 UNTRAINED = (STOCK, BRIGHTENED, FULL_SIZE_STOCK)
@@ -97,7 +97,9 @@ def _interval(means: Means) -> Interval | None:
     return low, high
 
 
-def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseline: str = STOCK) -> list[Result]:
+def summarise(
+    scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseline: str = STOCK, unprompted: Collection[str] = ()
+) -> list[Result]:
     """A result for each prompt kind, condition and model, with gains over the model `baseline`."""
     keys = ["prompt", "condition", "model"]
     by_image = scores.group_by([*keys, "sample"], use_threads=False).aggregate([("iou", "sum"), ("iou", "count")])
@@ -117,8 +119,8 @@ def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseli
 
     def recovered(scored: Totals, clean: Totals, stock: Totals, stock_clean: Totals) -> Means | None:
         stock_drop = difference(stock_clean, stock, scored)
-        least_drop, _ = _interval(stock_drop) or (stock_drop[0], None)
-        if least_drop <= 0 or stock_drop[0] < LEAST_DROP:
+        interval = _interval(stock_drop)
+        if stock_drop[0] < LEAST_DROP or (interval and interval[0] <= 0):
             return None
         # A loss in clean light narrows the drop too, but recovers nothing, so only a gain is taken off.
         gain_in_any_light = difference(clean, stock_clean, scored).clip(min=0)
@@ -133,9 +135,10 @@ def summarise(scores: pa.Table, conditions: Sequence[str], seed: int = 0, baseli
         lead, lead_interval = _estimate(None if brightened is None else difference(scored, brightened, scored))
         gain, gain_interval = _estimate(None if stock is None else difference(scored, stock, scored))
         drop, drop_interval = _estimate(None if clean is None else difference(clean, scored, scored))
-        share, share_interval = _estimate(
-            None if stock is None or clean is None else recovered(scored, clean, stock, totals[prompt, CLEAN, baseline])
-        )
+        share, share_interval = None, None
+        # The stock model at another size, or a model without prompts, never had this drop to win back.
+        if stock is not None and clean is not None and model not in (STOCK, FULL_SIZE_STOCK, *unprompted):
+            share, share_interval = _estimate(recovered(scored, clean, stock, totals[prompt, CLEAN, baseline]))
         return Result(
             model=model,
             condition=condition,

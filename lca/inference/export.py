@@ -31,17 +31,20 @@ def export(
     """Write the files into the folder `out` and return their paths. Nothing is left if a check fails."""
     require_choice("--format", format, _FILES)
     folder = user_path(out)
+    other_weights = {"sam": TRANSFORMERS_WEIGHTS, "transformers": SAM_WEIGHTS}.get(format)
+    # An export in the other plain format may still need the brightening file that lies beside it.
+    kept = [BRIGHTEN] if other_weights and (folder / other_weights).exists() else []
     destination = Destination(
         folder=folder,
         what="an earlier export",
-        names=_FILES[format],
+        names=[name for name in _FILES[format] if name not in kept],
         is_ours=_is_our_onnx if format == "onnx" else plain_weights.is_our_export,
         inputs=[user_path(path) for path in (run, backbone) if path],
         overwrite=overwrite,
     )
     destination.check()
     model, framing = load_segmenter(run, backbone, None, choose_hardware("cpu", "float32"))
-    with replace(destination, inputs=files_under(model.backbone.path)).draft() as draft:
+    with replace(destination, inputs=files_under(model.backbone.path.resolve())).draft() as draft:
         writers = {
             "onnx": _write_onnx,
             "sam": plain_weights.write_sam,

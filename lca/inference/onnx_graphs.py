@@ -124,6 +124,7 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
     """The lowest IoU between onnxruntime's masks and PyTorch's, over a box, a click and a click with a mask."""
     if pixels is None:
         pixels = DemoItem("onnx-check", (), seed=0).load(Counter(), ReadOptions()).image.pixels()
+        pixels = pixels // 8 if model.brightens else pixels
     height, width = size = pixels.shape[:2]
     placement = framing.placement(size)
     encoder, decoder = (

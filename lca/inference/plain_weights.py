@@ -16,11 +16,12 @@ from lca.modeling import exposure
 from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Segmenter
 from lca.settings import FULL_SIZE
-from plap.errors import needs_extra, require
+from plap.errors import bullets, needs_extra, require
 
 log = logging.getLogger("lca")
 
 SAM_WEIGHTS, TRANSFORMERS_WEIGHTS, BRIGHTEN = "sam.pth", "model.safetensors", "brighten.py"
+_TRAINABLE = ("image_encoder.", "vision_encoder.", "mask_decoder.")
 _MARK = "Written by lca export."
 
 
@@ -47,6 +48,9 @@ def write_transformers(model: Segmenter, framing: Framing, folder: Path) -> None
     published = load_file(backbone.path / TRANSFORMERS_WEIGHTS)
     # Each is cloned because safetensors refuses one tensor under two names.
     weights = {name: merged.get(backbone.name_in_stock(name), tensor).clone() for name, tensor in published.items()}
+    written = set(map(backbone.name_in_stock, published))
+    lost = [name for name in merged if name not in written and name.startswith(_TRAINABLE)]
+    require(not lost, f"{backbone.path} names these tensors otherwise, so they cannot be replaced:{bullets(lost, 3)}")
     (folder / TRANSFORMERS_WEIGHTS).write_bytes(save(weights, {"format": "pt", "note": _MARK}))
     shutil.copyfile(backbone.path / "config.json", folder / "config.json")
     with needs_extra("sam2"):

@@ -99,7 +99,8 @@ def predict(
 
 def _predictor(model: str | Path | Predictor | None, loading: dict[str, Any]) -> Predictor:
     if isinstance(model, Predictor):
-        refuse_unused("a model that is loaded already", **{name: value is not None for name, value in loading.items()})
+        given = {name: value is not None for name, value in loading.items()}
+        refuse_unused("a model that is loaded already", **given)
         return model
     loading.setdefault("brighten", True)
     return load(model, **loading)

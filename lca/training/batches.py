@@ -12,7 +12,7 @@ from torch import Tensor
 from lca.data.prompts import ObjectPrompt, draw_prompt, make_prompts
 from lca.data.targets import Targets, TargetSource, labels_of
 from lca.hardware import moved
-from lca.modeling.exposure import tone_curve
+from lca.modeling.exposure import curve_of
 from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts
 from lca.settings import TrainSettings
@@ -130,10 +130,9 @@ class Batches:
     def _canvas(self, picture: Picture, placement: Placement) -> Tensor:
         pixels = picture.pixels()
         canvas = placement.place(pixels)
-        if self.settings.method_spec.distils:
+        if self.settings.method_spec.brightens:
             # Exposure is decided on the whole picture, as it is at inference, and not on the crop.
-            curve = tone_curve(torch.tensor(pixels).permute(2, 0, 1))
-            canvas[:3] = curve.byte()[canvas[:3].long()]
+            canvas[:3] = curve_of(pixels)[canvas[:3].long()]
         return canvas
 
     def _order_of(self, epoch: int) -> NDArray[np.int64]:

@@ -45,7 +45,12 @@ class Distillation(Objective):
                     prompts = Prompts(boxes=_boxes_around(logits[:, 0] > 0, batch.canvases.shape[-1]))
                     wanted = self.stock_decode(rows_of(teacher, owners), prompts)
             found = self.stock_decode(rows_of(features, owners), prompts)
-        return mask_matching_loss(*found, *wanted, multimask="box" not in batch.kind).view(pairs, clicks).mean(1)
+        losses = mask_matching_loss(*found, *wanted, multimask="box" not in batch.kind, mean_trust=self._mean_of_all)
+        return losses.view(pairs, clicks).mean(1)
+
+    def _mean_of_all(self, values: Tensor) -> Tensor:
+        total, count = self.hardware.total(torch.stack([values, torch.ones_like(values)]).sum(1))
+        return total / count
 
 
 def _boxes_around(masks: Tensor, canvas: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The paper's dual-stream loss (equation 7), and distillation. All in float32."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,9 @@ OVERCONFIDENCE_WEIGHT = 0.25
 
 FINE_FEATURE_WEIGHT = 0.1
 """For SAM 2's two finer maps, beside 1 for the image embedding. Most of their error is the grain of the noise."""
+
+_LEAST_AREA = 20  # In cells of the logits. It keeps a speck from being weighed as an object.
+_LEAST_TRUST = 1e-4  # It keeps the weights from summing to zero.
 
 
 class MaskLosses(NamedTuple):
@@ -108,19 +112,28 @@ def feature_loss(student: Features, teacher: Features) -> Tensor:
 
 
 def mask_matching_loss(
-    logits: Tensor, ious: Tensor, teacher_logits: Tensor, teacher_ious: Tensor, *, multimask: bool
+    logits: Tensor,
+    ious: Tensor,
+    teacher_logits: Tensor,
+    teacher_ious: Tensor,
+    *,
+    multimask: bool,
+    mean_trust: Callable[[Tensor], Tensor] = torch.mean,
 ) -> Tensor:
-    """N distances from the teacher's N x 4 x h x w masks and N x 4 predicted IoUs, for the same prompts."""
+    """N distances from the teacher's N x 4 x h x w masks and N x 4 predicted IoUs, for the same prompts.
+
+    `mean_trust` takes a mean over the prompts of every process.
+    """
     axes = (-2, -1)
     wanted = teacher_logits.sigmoid()
     divergence = (F.softplus(logits) - F.softplus(teacher_logits) - wanted * (logits - teacher_logits)).sum(axes)
     # Dividing by the area makes a small object count as much as a large one.
-    area = wanted.sum(axes) + logits.detach().sigmoid().sum(axes) + 20
+    area = wanted.sum(axes) + logits.detach().sigmoid().sum(axes) + _LEAST_AREA
     # A mask counts as far as the teacher trusts it, and with a box the single mask is the one that people use.
-    weights = teacher_ious.clamp(0, 1).square() + 1e-4
+    weights = teacher_ious.clamp(0, 1).square() + _LEAST_TRUST
     if not multimask:
         weights[:, MULTIMASK] *= SPARE_OUTPUT_WEIGHT
-    masks = (_softened(divergence / area) * weights).sum(1) / weights.sum(1).mean()
+    masks = (_softened(divergence / area) * weights).sum(1) / mean_trust(weights.sum(1))
     # The predicted IoUs choose a click's mask, and decide what the automatic mask generator keeps.
     return masks + (ious - teacher_ious).abs().mean(1)
 

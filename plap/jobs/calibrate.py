@@ -28,7 +28,7 @@ log = logging.getLogger("plap")
 
 MOST_PICTURES = 100
 LEAST_PICTURES = 10
-DARK_LUMA = 90
+MOST_LUMA = 90
 _ROWS = 6
 _TITLES = ("real", "simulated", "real: the centre, lifted", "simulated: the centre, lifted")
 
@@ -70,7 +70,7 @@ def calibrate(
     fits, shown = _fit(night_shots, progress)
     require(
         fits,
-        f"{photos} holds no dark picture: each has a median luma over {DARK_LUMA}, or a side under {LEAST_SIDE} px.",
+        f"{photos} holds no dark picture: each has a median luma over {MOST_LUMA}, or a side under {LEAST_SIDE} px.",
     )
     if len(fits) < LEAST_PICTURES:
         log.warning("The ranges rest on only %d of your pictures, so they may be too narrow.", len(fits))
@@ -90,7 +90,7 @@ def _fit(shots: Shots, progress: Progress) -> tuple[list[Parameters], list[Shot]
     shown: list[Shot] = []
     left_out = 0
     for done, shot in enumerate(shots, 1):
-        if min(shot.pixels.shape[:2]) >= LEAST_SIDE and measure_tones(shot.pixels).median <= DARK_LUMA:
+        if min(shot.pixels.shape[:2]) >= LEAST_SIDE and measure_tones(shot.pixels).median <= MOST_LUMA:
             fits.append(fit_picture(shot.pixels, shot.jpeg_quality))
             if len(shown) < _ROWS * done / len(shots):
                 shown.append(shot)

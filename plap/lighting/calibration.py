@@ -19,6 +19,7 @@ _PIPELINES = [
     {"demosaic": demosaic, "denoise": denoise, "sharpen": sharpen}
     for demosaic, (denoise, sharpen) in product((0, 0.5, 1), ((0, 0), (0.4, 0), (0.8, 0), (0.8, 0.6), (1, 0)))
 ]
+_GREY_SPREAD = 0.1  # In a grey picture, only rounding sets the channels apart.
 _PATCH = 128
 _SCALE_WEIGHTS = np.array([0.5, 0.35, 0.15])  # The coarser the detail, the more of it is the scene and not noise.
 _QUANTILES = np.linspace(0.08, 0.92, 5)  # The ends are left out, so that one odd photograph does not set a range.
@@ -31,13 +32,16 @@ def fit_picture(pixels: Pixels, jpeg_quality: int) -> Parameters:
         **_fit_pipeline(measure_noise(pixels), tones.median, jpeg_quality),
         "motion": measure_motion(pixels) - _STILL_EDGES,
         "jpeg_quality": jpeg_quality,
+        "saturation": 0 if np.ptp(pixels[::4, ::4], axis=2).mean() < _GREY_SPREAD else 1,
     }
 
 
 def ranges_of(fits: Sequence[Parameters]) -> CameraRanges:
     ranges = {}
     for name, (widest, _) in MEANINGS.items():
-        quantiles = np.quantile([fit[name] for fit in fits], _QUANTILES).clip(*widest)
+        values = [fit[name] for fit in fits]
+        is_one_kind = name == "saturation" and len(set(values)) == 1
+        quantiles = np.clip(values[:1] if is_one_kind else np.quantile(values, _QUANTILES), *widest)
         ranges[name] = tuple(float(f"{value:.3g}") for value in quantiles)
     return CameraRanges(**ranges)
 

@@ -39,6 +39,7 @@ def camera(
     motion_angle: float,
     jpeg_quality: int,
     seed: int,
+    saturation: float,
     **pipeline: float,
 ) -> Pixels:
     """`camera_ranges.MEANINGS` explains the parameters. A pool is x, y and radius, and a lamp x, y and area."""
@@ -57,6 +58,10 @@ def camera(
         scene += _lamp(width, height, x, y, area) * _per_channel(_LAMP_COLOUR)
     scene = _motion_blur(scene, motion, motion_angle)
     scene += luma * black + _per_channel(shadow_tint)
+    if saturation < 1:
+        grey = luma_of(scene)
+        scene = grey + saturation * (scene - grey)
+        pipeline["colour_noise"] *= saturation
     return develop(scene, jpeg_quality=jpeg_quality, seed=seed, **pipeline)
 
 

@@ -30,6 +30,7 @@ MEANINGS = {
     "denoise": ((0, 1), "The share of faint detail that the camera smears away."),
     "sharpen": ((0, 4), "The strength of the unsharp mask."),
     "jpeg_quality": ((1, 100), "The quality of the compression. At 100 there is none."),
+    "saturation": ((0, 1), "What is left of all colour. At 0 the picture is grey, as an infrared camera's is."),
 }
 """Each parameter's widest range and what it means."""
 
@@ -52,6 +53,7 @@ class CameraRanges(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     denoise: Quantiles = (0, 0, 0.3, 1)
     sharpen: Quantiles = (0, 0, 0.8)
     jpeg_quality: Quantiles = (75, 95, 100, 100, 100)
+    saturation: Quantiles = (1,)
 
     def __post_init__(self) -> None:
         for name, quantiles in msgspec.structs.asdict(self).items():
@@ -76,6 +78,8 @@ class CameraRanges(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _draw(quantiles: Quantiles, draws: Draws) -> float:
+    if len(quantiles) == 1:
+        return quantiles[0]
     place = draws.uniform(0, len(quantiles) - 1)
     below = int(place)
     low, high = quantiles[below], quantiles[min(below + 1, len(quantiles) - 1)]

@@ -56,7 +56,8 @@ class Shots:
         return len(self.photos) + len(self.videos) * self.frames_of_each
 
     def __iter__(self) -> Iterator[Shot]:
-        for path in [*(item.files[0] for item in self.photos), *self.videos]:
+        # Videos go first, so that a missing PyAV is said before any work is done.
+        for path in [*self.videos, *(item.files[0] for item in self.photos)]:
             try:
                 yield from self._frames(path) if path in self.videos else [self._photograph(path)]
             except BadInput as problem:

@@ -69,7 +69,7 @@ def test_any_recipe_draws_any_picture_alike_twice_and_leaves_it_alone(seed, widt
 
 def test_stored_recipes_keep_their_pixels():
     drawn = b"".join(shoot(CameraRanges(jpeg_quality=(100,)), seed).tobytes() for seed in range(12))
-    assert hashlib.sha256(drawn).hexdigest()[:16] == "aaf1f56079c2ef71"
+    assert hashlib.sha256(drawn).hexdigest()[:16] == "71a62ac154aeb5e9"
 
 
 @pytest.mark.parametrize("brightness", [0.3, 1])
@@ -213,3 +213,14 @@ def test_frames_are_spread_over_a_video_and_turned_upright():
 def test_a_video_calibrates():
     save_video("night.mp4", [camera(room(seed), luma=20) for seed in range(4)])
     assert np.median(plap.calibrate("night.mp4").ranges.luma) == pytest.approx(20, abs=3)
+
+
+def test_a_grey_camera_calibrates_to_grey_variants():
+    for seed in range(3):
+        save_image(f"night/{seed}.jpg", shoot(None, seed)[..., 1])
+    assert (
+        np.ptp(
+            render(noise(), sample_recipe(LEVELS, "camera", 0, "a", camera=plap.calibrate("night").ranges)), axis=2
+        ).max()
+        <= 1
+    )

@@ -167,6 +167,9 @@ def test_the_exported_brightening_is_ours_and_needs_none_of_our_code(trained):
     assert np.array_equal(runpy.run_path("plain/brighten.py")["brighten"](dark), lca.brighten(dark))
     script = "import sys; sys.modules.update(lca=None, plap=None); import brighten"
     subprocess.run([sys.executable, "-B", "-c", script], cwd="plain", check=True)
+    assert np.array_equal(
+        runpy.run_path("plain/brighten.py")["brighten"](dark[..., ::-1]), lca.brighten(dark)[..., ::-1]
+    )
     lca.export(trained("decoder"), format="sam", out="plain", overwrite=True)
     assert [path.name for path in Path("plain").iterdir()] == ["sam.pth"]
 

@@ -17,7 +17,7 @@ from datasets_on_disk import generated, noise, save_image, scene
 from lca.evaluation import evaluate, teacher
 from lca.evaluation.summary import summarise
 from lca.hardware import choose_hardware
-from lca.modeling.exposure import brighten_canvases, tone_curve
+from lca.modeling.exposure import brighten_canvases, curve_of, tone_curve
 from lca.modeling.placement import Framing
 from plap import PlapError
 from plap.pictures.masks import Rle
@@ -51,6 +51,13 @@ def test_the_curve_never_darkens_or_reverses_and_keeps_black(largest, width, hei
     pixels = (noise(0, width, height) * (largest / 255)).astype(np.uint8)
     curve = tone_curve(torch.tensor(pixels).permute(2, 0, 1))
     assert curve[0] == 0 and curve[-1] == 255 and (curve.diff() >= 0).all() and (curve >= torch.arange(256)).all()
+
+
+def test_a_large_noisy_photograph_gets_the_curve_that_its_canvas_gets():
+    photo = np.random.RandomState(0).normal(4, 3, (1500, 4096, 3)).clip(0).astype(np.uint8)
+    photo[:, 2000:] += 12
+    canvas = Framing(1024, 1024, False).place(photo)
+    assert curve_of(photo)[:16].tolist() == pytest.approx(tone_curve(canvas[:3], canvas[3])[:16].tolist(), abs=12)
 
 
 def test_padding_does_not_count_as_darkness():

@@ -20,7 +20,7 @@ ADDITIONS: dict[str, type[Addition]] = {
 
 
 def configure_additions(settings: TrainSettings, backbone: Backbone, has_masks: bool = True) -> AdditionConfig:
-    config: dict[str, Any] = {"brighten": True} if settings.method_spec.distils else {}
+    config: dict[str, Any] = {"brighten": True} if settings.method_spec.brightens else {}
     for name in settings.method_spec.additions:
         config |= ADDITIONS[name].configure(settings, backbone, has_masks)
     return config
