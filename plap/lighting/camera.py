@@ -50,12 +50,9 @@ def camera(
         lit = sum(sensor.glow(width, height, 1 - ambient, radius, x, y) for x, y, radius in pools)
         scene *= ambient + lit
 
-    # Exposing for the median makes the darkness the recipe's, however bright the photograph was.
-    median, highlights = np.percentile(luma_of(scene[:, ::4, ::4]), [50, 98]).clip(1e-6).tolist()
-    # Only lamps burn out at night, so the gain stops where a daytime sky would.
-    scene *= min(luma * (1 - black) / median, 255 / highlights)
-    for x, y, area in lamps:
-        scene += _lamp(width, height, x, y, area) * _per_channel(_LAMP_COLOUR)
+    lamplight = sum((_lamp(width, height, *lamp) for lamp in lamps), np.zeros((height, width), np.float32))
+    scene *= _gain(luma_of(scene[:, ::4, ::4]), lamplight[::4, ::4], luma * (1 - black))
+    scene += lamplight * _per_channel(_LAMP_COLOUR)
     scene = _motion_blur(scene, motion, motion_angle)
     scene += luma * black + _per_channel(shadow_tint)
     if saturation < 1:
@@ -107,6 +104,16 @@ def _tone_curve(toe: float, shoulder: float) -> NDArray[np.float32]:
     """A table for 8-bit values. It undoes the shoulder that held the photograph's highlights back, and adds a toe."""
     values = np.arange(256) / 255
     return (values**toe * (1 - shoulder) / (1 - shoulder * values**3)).astype(np.float32)
+
+
+def _gain(scene: Plane, lamplight: Plane, wanted_median: float) -> float:
+    """Exposing for the median makes the darkness the recipe's, however bright the photograph was."""
+    scene = scene.clip(1e-6)
+    # Each pixel reaches the wanted level at a gain of its own, so half of them pass it at the median of those.
+    gain = float(np.median((wanted_median - lamplight) / scene))
+    # The lamps' halos must not crowd the scene out, and only lamps burn out, never a daytime sky.
+    least = 0.25 * wanted_median / float(np.median(scene))
+    return min(max(gain, least), 255 / float(np.percentile(scene, 98)))
 
 
 def _lamp(width: int, height: int, x: float, y: float, area: float) -> Plane:

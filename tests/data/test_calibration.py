@@ -69,7 +69,7 @@ def test_any_recipe_draws_any_picture_alike_twice_and_leaves_it_alone(seed, widt
 
 def test_stored_recipes_keep_their_pixels():
     drawn = b"".join(shoot(CameraRanges(jpeg_quality=(100,)), seed).tobytes() for seed in range(12))
-    assert hashlib.sha256(drawn).hexdigest()[:16] == "71a62ac154aeb5e9"
+    assert hashlib.sha256(drawn).hexdigest()[:16] == "27dcc1bf1170f9e6"
 
 
 @pytest.mark.parametrize("brightness", [0.3, 1])
@@ -77,6 +77,10 @@ def test_stored_recipes_keep_their_pixels():
 def test_the_darkness_is_the_recipes_however_bright_the_photograph(brightness, luma):
     dark = camera((room(0) * brightness).astype(np.uint8), luma=luma, toe=2, noise=1)
     assert measure_tones(dark).median == pytest.approx(luma, rel=0.15)
+
+
+def test_the_lamps_halos_count_towards_the_median():
+    assert measure_tones(camera(room(0), luma=20, lamps=[[0.5, 0.5, 0.05]])).median == pytest.approx(20, rel=0.05)
 
 
 def test_the_default_ranges_reach_a_mean_of_3_and_a_black_photograph_stays_dark():
