@@ -27,7 +27,9 @@ class Evaluation:
 
     @property
     def dark_caption(self) -> str:
-        return f"The {self.dark_results[0].images:,} photographs that are dark already (mean luma under {DARK_LUMA})"
+        count = self.dark_results[0].images
+        photographs = "photograph that is" if count == 1 else f"{count:,} photographs that are"
+        return f"The {photographs} dark already (mean luma under {DARK_LUMA})"
 
     def result(self, model: str, condition: str = CLEAN, prompt: str = "box+point") -> Result:
         return {(row.model, row.condition, row.prompt): row for row in self.results}[model, condition, prompt]

@@ -105,7 +105,7 @@ def test_a_merged_night_run_gives_our_masks_in_transformers_alone(real_data, bac
     dark = np.array(Image.open(real_data / "dark-pairs/tune/dark/477.png").convert("RGB"))
     boxes = [[160, 165, 275, 245], [355, 65, 470, 200]]
     ours = lca.load(run, precision="float32")
-    ours.set_image(dark)
+    ours.set_image(lca.brighten(dark))
     expected = ours.predict(box=np.array(boxes), multimask_output=False)[0][:, 0]
 
     model, report = getattr(transformers, f"{family}Model").from_pretrained("tuned", output_loading_info=True)
@@ -116,7 +116,7 @@ def test_a_merged_night_run_gives_our_masks_in_transformers_alone(real_data, bac
         logits = model(**inputs, multimask_output=False).pred_masks
     sizes = [inputs[name] for name in ("original_sizes", "reshaped_input_sizes") if name in inputs]
     (masks,) = processor.post_process_masks(logits, *sizes)
-    assert not report["missing_keys"] and iou(masks[:, 0].numpy(), expected) > 0.97
+    assert not report["missing_keys"] and iou(masks[:, 0].numpy(), expected) > 0.98
 
 
 def test_brightening_lifts_real_dark_shots_and_spares_daylight_and_lamps(real_data):
