@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 import plap
 from datasets_on_disk import TRIANGLE, coco_document, darkened, noise, polygon_mask, save_export, save_image, scene
 from plap import PlapError
-from plap.jobs.preview import GAP, HEADER, TILE
 from plap.pictures.alignment import misalignment
+from plap.pictures.sheets import GAP, HEADER, TILE
 
 
 @pytest.fixture(autouse=True)

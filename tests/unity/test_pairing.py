@@ -154,7 +154,7 @@ def test_two_cameras_go_through_every_command(cli, demo, tiny_sam):
         assert f"on {4 + 6 * (run == 'together')} images" in output
     cli("lca evaluate --shards out --model alone together --json scores.json")
     rows = json.loads(Path("scores.json").read_text())["results"]
-    assert {row["condition"] for row in rows} == {"clean", *LEVELS[1:]} and len(rows) == 3 * 4 * 3
+    assert {row["condition"] for row in rows} == {"clean", *LEVELS[1:]} and len(rows) == 4 * 4 * 3
 
 
 def test_an_order_that_fits_both_captures_and_steps_must_say_which():
