@@ -21,9 +21,10 @@ import plap
 from lca.hardware import Hardware
 from lca.modeling.backbones import attention, base, sam
 from lca.settings import RunOptions, TrainSettings
-from lca.training.batches import Batches
+from lca.training import segmenter_task
+from lca.training.order import Order
 from lca.training.selection import select_rows
-from lca.training.trainer import Trainer
+from lca.training.trainer import PAIRS_PER_PROCESS
 
 ROUTES = {
     "CUDA": (torch.bfloat16, True),
@@ -69,16 +70,18 @@ def predicted_gib(route: str, method: str) -> float:
         (shards,) = plap.generate("demo", limit=12, severity="night", out=scratch, workers=1).values()
         data = select_rows([shards], None, settings)
         backbone = sam.SamBackbone("sam-vit-base", Path(scratch), settings.image_size).freeze(hardware.device, dtype)
-        trainer = Trainer(settings, data, None, backbone, hardware, folder=None)
+        with mock.patch.object(segmenter_task, "load_backbone", lambda *_: backbone):
+            task = segmenter_task.SegmenterTask(settings, data, "", hardware)
         crowded = np.array([(0, row) for row, key in enumerate(shards.index()) if key.objects >= settings.instances])
-        batch = Batches([shards], crowded, settings, backbone.framing(), trainer.steps, trainer.batch_size)(0)
-        objective = trainer._objective(0, RunOptions(cache_gb=0, compile=False))
+        order = Order([shards], crowded, settings, steps=1, batch_size=settings.batch_size or PAIRS_PER_PROCESS)
+        batch = task.batches(order)(0)
+        objective = task.objective(order, 0, RunOptions(cache_gb=0, compile=False))
 
-        trainer.model.train()
+        task.model.train()
         with FakeTensorMode(allow_non_fake_inputs=True) as fake, _LiveBytes() as live:
             loss = objective(tree_map_only(torch.Tensor, partial(fake.from_tensor, static_shapes=True), batch))["total"]
-            torch.autograd.grad(loss, list(trainer.model.parameters()), allow_unused=True)
-    frozen, trained = (sum(own.nbytes for own in part.state_dict().values()) for part in (backbone, trainer.model))
+            torch.autograd.grad(loss, list(task.model.parameters()), allow_unused=True)
+    frozen, trained = (sum(own.nbytes for own in part.state_dict().values()) for part in (backbone, task.model))
     # Each trained weight also has AdamW's two moments.
     return (live.peak + frozen + 3 * trained) / 2**30
 

@@ -14,10 +14,13 @@ from lca.settings import (
     BUDGETS,
     DEFAULT_BACKBONE,
     DEFAULT_CROPS,
+    DEFAULT_DETECTOR,
     DEFAULT_EPOCHS,
     DEFAULT_TEACHER,
+    DETECTOR_PICTURES,
     IMAGE_IDS,
     METHODS,
+    MIN_DETECTION_SCORE,
     PRECISIONS,
     TABLES,
     PredictSettings,
@@ -80,6 +83,7 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
     epilog=examples(
         "lca train --shards shards/coco-train --val-shards shards/coco-val --out runs/first",
         "lca train --shards shards/dark --method night --backbone sam2.1-tiny --steps 1000",
+        "lca train --shards shards/dark --method detector",
     ),
 )
 @training_shards_option
@@ -89,14 +93,29 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
     "--method",
     type=Choice(list(METHODS)),
     default=TrainSettings.method,
-    help="What to train: the paper's adapters, the mask decoder, both, or the method for darkness.",
+    help="What to train: the paper's adapters, the mask decoder, both, the method for darkness, or a detector.",
 )
 @backbone_option
+@option(
+    "--detector",
+    metavar="NAME",
+    help=f"The transformers model that --method detector tunes.  [default: {DEFAULT_DETECTOR}]",
+)
 @option("--steps", type=int, help="The length of the run, in place of --epochs.")
-@option("--epochs", type=int, help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}, or {DEFAULT_CROPS:,} crops]")
+@option(
+    "--epochs",
+    type=int,
+    help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}; or {DEFAULT_CROPS:,} crops; "
+    f"for a detector, {DETECTOR_PICTURES:,} pictures if that is more]",
+)
 @option("--batch-size", type=int, help="Pairs in a step.  [default: 4 for each process]")
 @option("--image-size", default=TrainSettings.image_size, help="The longer side of the input, from 128 to 1024.")
-@option("--crop-size", type=int, help="Train on crops of this side.  [default: 224 for night, else whole pictures]")
+@option("--detector-size", type=int, help="The shorter side of a detector's input.  [default: its own]")
+@option(
+    "--crop-size",
+    type=int,
+    help="Train on crops of this side.  [default: 224 for night, 0.6 of a detector's size, else none]",
+)
 @option("--seed", default=TrainSettings.seed, help="Decides the first weights, the order and the prompts.")
 @protocol_option
 @option("--adapter", type=Choice(ADAPTERS), default=TrainSettings.adapter, help="The paper's version of the adapter.")
@@ -107,7 +126,12 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
 @option("--adapter-lr", type=float, help="The encoder's learning rate.  [default: 1e-4; 3e-4 for night]")
 @option("--gate-lr", default=TrainSettings.gate_lr, help="The learning rate of the scalar on each adapter's output.")
 @option("--decoder-lr", default=TrainSettings.decoder_lr, help="The mask decoder's learning rate.")
-@option("--clean-weight", type=float, help="The clean pictures' share of the loss.  [default: 0.5; 0.2 for night]")
+@option("--detector-lr", default=TrainSettings.detector_lr, help="The learning rate of a detector's transformer.")
+@option(
+    "--clean-weight",
+    type=float,
+    help="The clean pictures' share of the loss.  [default: 0.5; 0.2 for night; 0.4 for detector]",
+)
 @option(
     "--consistency-weight",
     default=TrainSettings.consistency_weight,
@@ -137,11 +161,24 @@ def train(**settings: Any) -> None:
         "lca evaluate --shards shards/coco-val --model runs/night --full-size --severity night --json scores.json",
         "lca evaluate --shards shards/tripod-pairs --model runs/night --teacher sam2.1-base-plus",
         "lca evaluate --shards shards/coco-val --results yolo.json --ap",
+        "lca evaluate --shards shards/night --detector runs/detector --report report.html",
     ),
 )
 @option("--shards", metavar="DIR", required=True, help="The set to score.")
 @option("--model", "models", metavar="RUN...", multiple=True, help="Runs or checkpoints to score beside stock.")
 @option("--results", metavar="FILE...", multiple=True, help="Other models' COCO results files to score too.")
+@option(
+    "--detector",
+    metavar="NAME|RUN...",
+    multiple=True,
+    help="Score these detectors instead, with masks by --model or stock SAM.",
+)
+@option("--boxes-only", is_flag=True, help="Leave out a detector's masks, which take most of the time.")
+@option(
+    "--min-score",
+    type=float,
+    help=f"The score from which a box counts for recall and false positives.  [default: {MIN_DETECTION_SCORE}]",
+)
 @option(
     "--teacher",
     metavar="BACKBONE",
@@ -163,10 +200,11 @@ def train(**settings: Any) -> None:
 @hardware_options
 @workers_option
 def evaluate(**settings: Any) -> None:
-    """Score the stock backbone and each model, by light and kind of prompt."""
+    """Score the stock backbone and each model, by light and kind of prompt. Or score detectors."""
     with progress_bars() as progress:
         evaluation = lca.evaluate(progress=progress, **settings)
-    score_views.evaluation(evaluation)
+    show: Any = score_views.detector_evaluation if settings["detector"] else score_views.evaluation
+    show(evaluation)
     for name in ("json", "instances", "report"):
         if settings[name]:
             say(f"Wrote {settings[name]}")
@@ -181,6 +219,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 
 @main.command(
     epilog=examples(
+        "lca predict night-photos --detector detr-resnet-50 --classes person,car",
         "lca predict photo.jpg --model runs/night --box 120,80,400,360 --point 250,200",
         "lca predict --model runs/night --boxes export/_annotations.coco.json",
         "lca predict frames --model runs/night --boxes detections.json --min-score 0.3",
@@ -188,12 +227,18 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 )
 @click.argument("images", metavar="[IMAGE|FOLDER]", required=False)
 @option("--model", metavar="RUN", help="A run folder or checkpoint.  [default: the stock backbone]")
+@option("--detector", metavar="NAME|RUN", help="Find and name the objects with a run, or a transformers model.")
+@option("--classes", metavar="LIST", help="Keep only these of the detector's classes.")
 @option("--box", metavar="X0,Y0,X1,Y1", multiple=True, callback=_numbers, help="One object's box; may be repeated.")
 @option("--point", metavar="X,Y[,0]", multiple=True, callback=_numbers, help="A click; `,0` marks background.")
 @option("--boxes", metavar="FILE", help="A COCO file of boxes, or a detector's COCO results.")
 @option("--annotations", metavar="FILE", help="The COCO file that a detector's image and category ids refer to.")
 @option("--image-ids", type=Choice(IMAGE_IDS[:2]), help="What a detector's image ids are, where both would fit.")
-@option("--min-score", default=PredictSettings.min_score, help="Leave out a detector's boxes below this score.")
+@option(
+    "--min-score",
+    type=float,
+    help=f"Leave out boxes below this score.  [default: {MIN_DETECTION_SCORE} for --detector, else 0]",
+)
 @exif_masks_option
 @option("--category", default=PredictSettings.category, help="What to call the objects of --box, --point or no prompt.")
 @option("--out", metavar="DIR", default=PredictSettings.out, help="The folder to write.")
@@ -206,7 +251,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 @base_option
 @hardware_options
 def predict(**settings: Any) -> None:
-    """Segment images from boxes, points, or no prompt at all, into a COCO dataset with overlays."""
+    """Segment images from a detector, boxes, points or nothing, into a COCO dataset with overlays."""
     with progress_bars() as progress:
         made = lca.predict(progress=progress, **settings)
     say(f"Wrote {made.annotations}: {made.masks:,} masks on {made.images:,} images.")

@@ -9,6 +9,7 @@ from lca.settings import FULL_SIZE
 from .terminal import say, table
 
 if TYPE_CHECKING:
+    from lca.evaluation.detection.outcome import DetectorEvaluation
     from lca.evaluation.outcome import Evaluation
     from lca.evaluation.summary import Result
     from lca.reproduction.tables import Table
@@ -41,6 +42,18 @@ def evaluation(outcome: Evaluation) -> None:
             ],
             text_columns=2,
         )
+
+
+def detector_evaluation(outcome: DetectorEvaluation) -> None:
+    settings = outcome.settings
+    masks = f", with masks by {settings['backbone']} at {settings['image_size']} px" if settings["backbone"] else ""
+    say(f"{settings['detector']} on {settings['images']:,} images{masks}.")
+    measure = "AP" if settings["has_labels"] else "Agreement with each detector's own clean detections, as AP"
+    say(f"{measure} × 100, with 95% paired bootstrap intervals over images.")
+    say(f"Recall and false positives a picture are for boxes that score {settings['min_score']} or more.\n")
+    table(*outcome.table(), text_columns=2)
+    if outcome.by_category and settings["has_labels"]:
+        table(*outcome.table(by_category=True), text_columns=3)
 
 
 def _results(results: list[Result], baseline: str) -> None:

@@ -1,6 +1,7 @@
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.quality import measure_quality as measure_quality
-from .inference.export import export as export
+from .inference.exports.export import export as export
+from .inference.instances import load_detector as load_detector
 from .inference.predict import predict as predict
 from .inference.predictor import brighten as brighten
 from .inference.predictor import load as load

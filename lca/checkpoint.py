@@ -17,8 +17,11 @@ from torch import Tensor
 
 from lca.data.fingerprints import Fingerprints
 from lca.hardware import Hardware
-from lca.modeling.backbones.base import Backbone, Base
+from lca.modeling.backbones.base import Backbone
 from lca.modeling.backbones.loading import load_backbone
+from lca.modeling.detector.detector import Detector
+from lca.modeling.detector.pretrained import Pretrained
+from lca.modeling.hub import Base
 from lca.modeling.segmenter import Segmenter
 from lca.protocols import PROTOCOLS
 from plap.errors import PlapError, require
@@ -45,7 +48,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     image_size: int
     step: int
     steps: int
-    validation_miou: float | None = None
+    validation_score: float | None = msgspec.field(default=None, name="validation_miou")
+    """The mIoU, or a detector's box AP."""
     trained_on: tuple[str, ...] = ()
     chosen_on: str | None = None
     """Digests of whole sets' photographs."""
@@ -73,6 +77,15 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is not a dict)
         _check_intact(tensors, fields)
     return tensors, fields
+
+
+@torch.no_grad()
+def copy_weights(stored: dict[str, Tensor], weights: dict[str, Tensor]) -> None:
+    """Into a model's own tensors, which must have the same names and shapes."""
+    if {name: own.shape for name, own in stored.items()} != {name: own.shape for name, own in weights.items()}:
+        raise ValueError("its tensors are not those of this model")
+    for name, tensor in stored.items():
+        weights[name].copy_(tensor)
 
 
 @contextmanager
@@ -112,27 +125,66 @@ class Checkpoint:
     description: Description
     weights: dict[str, Tensor]
 
+    @property
+    def is_detector(self) -> bool:
+        return self.description.method == "detector"
+
     def load_backbone(self, hardware: Hardware, source: str | Path | None = None, size: int | None = None) -> Backbone:
         """The base it was trained on: from `source`, from where the run found it, or from Hugging Face."""
-        name = self.description.base.name
-        if source is None and "/" not in name:
-            settings = self.path.with_name(SETTINGS)
-            source = read_json(settings, "a run's settings", dict).get("backbone") if settings.is_file() else None
-            require(
-                source and Path(source).exists(),
-                f"{self.path} was trained on the local weights {name}. Say where they are with --backbone.",
-            )
-        return load_backbone(source or name, self.description.image_size if size is None else size, hardware)
+        self._require_segmenter()
+        source = source or self._base_source("backbone", "Say where they are with --backbone.")
+        return load_backbone(source, self.description.image_size if size is None else size, hardware)
+
+    def _require_segmenter(self) -> None:
+        require(not self.is_detector, f"{self.path} is a detector. Give it as --detector.")
 
     def attach(self, backbone: Backbone) -> Segmenter:
-        trained_on = self.description.base
-        require(
-            trained_on.digest == backbone.base.digest,
-            f"{self.path} was trained on {trained_on.name} ({trained_on.digest[:8]}), and these base weights are "
-            f"{backbone.base.name} ({backbone.base.digest[:8]}). Its masks would be wrong on them.",
-        )
+        self._require_segmenter()
+        self._check_base(backbone.base)
         with reporting_damage(self.path):
             return Segmenter.restore(backbone, self.description.additions, self.weights)
+
+    def read_pretrained(self) -> Pretrained:
+        """The detector that it was tuned from."""
+        require(self.is_detector, f"{self.path} is a run of SAM, not a detector. Give it as --model.")
+        source = self._base_source("detector", f"Put their path under `detector` in a {SETTINGS} beside it.")
+        pretrained = Pretrained.read(source)
+        self._check_base(pretrained.base)
+        return pretrained
+
+    def load_detector(self, hardware: Hardware) -> Detector:
+        pretrained = self.read_pretrained()
+        detector = Detector(pretrained, hardware, self.description.additions["classes"], self.description.image_size)
+        with reporting_damage(self.path):
+            copy_weights(self.weights, detector.weights())
+        return detector
+
+    def _base_source(self, key: str, advice: str) -> str:
+        name, settings = self.description.base.name, self.path.with_name(SETTINGS)
+        if "/" in name:
+            return name
+        source = read_json(settings, "a run's settings", dict).get(key, "") if settings.is_file() else ""
+        require(source and Path(source).exists(), f"{self.path} was trained on the local weights {name}. {advice}")
+        return source
+
+    def _check_base(self, given: Base) -> None:
+        trained_on = self.description.base
+        require(
+            trained_on.digest == given.digest,
+            f"{self.path} was trained on {trained_on.name} ({trained_on.digest[:8]}), and these base weights are "
+            f"{given.name} ({given.digest[:8]}). Its masks would be wrong on them.",
+        )
+
+
+def detector_run(source: str | Path) -> Checkpoint | None:
+    """The checkpoint that `--detector` names, or None if it names a pretrained model."""
+    path = user_path(source)
+    return read_checkpoint(path) if path.exists() and not (path / "config.json").exists() else None
+
+
+def read_detector(source: str | Path, hardware: Hardware) -> Detector:
+    run = detector_run(source)
+    return run.load_detector(hardware) if run else Detector(Pretrained.read(source), hardware)
 
 
 def read_checkpoint(run: str | Path) -> Checkpoint:
@@ -156,7 +208,7 @@ def read_checkpoint(run: str | Path) -> Checkpoint:
 def _is_unfinished(path: Path, description: Description) -> bool:
     if description.step == description.steps:
         return False
-    if description.validation_miou is None:
+    if description.validation_score is None:
         return True
     # A finished run's best may be from an earlier step.
     with suppress(PlapError):

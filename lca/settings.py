@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,8 @@ class Method:
     """Whether it learns from the stock model's view of the clean picture, which needs no masks."""
     brightens: bool = False
     crop_size: int | None = None
+    detects: bool = False
+    """Whether it trains a detector, and not SAM."""
 
 
 METHODS = {
@@ -35,12 +37,17 @@ METHODS = {
     "night": Method(
         ("low_rank", "decoder"), adapter_lr=3e-4, clean_weight=0.2, distils=True, brightens=True, crop_size=224
     ),
+    "detector": Method((), clean_weight=0.4, brightens=True, detects=True),
 }
 ADAPTERS = ("v1", "v2", "v3")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
 DEFAULT_TEACHER = "sam2.1-large"
+DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 DEFAULT_EPOCHS = 10
+DETECTOR_PICTURES = 2000
+"""A detector sees at least this many, however small the set."""
+MIN_DETECTION_SCORE = 0.5
 DEFAULT_CROPS = 12_000
 LEAST_SIZE, FULL_SIZE = 128, 1024
 LARGEST_FRACTION = 1.01
@@ -49,6 +56,9 @@ IMAGE_IDS = ("source", "stems", "shards")
 PREDICTED_ANNOTATIONS = "annotations/instances_default.json"
 MODEL_LABELLED = "Masks model-labelled by PLAP-LCA"
 """How `lca predict` describes its output, and so how an evaluation knows it."""
+
+Named = str | Path | Sequence[str | Path] | Mapping[str, str | Path]
+"""Paths, shown under their last part; or a mapping from the names to show."""
 
 
 def check_image_size(size: int) -> None:
@@ -92,6 +102,9 @@ class TrainSettings:
     """λc."""
     distillation_weight: float = 1.0
     """For `night` with masks: on matching the stock model, beside 1 for the labels. It is not in the paper."""
+    detector_size: int | None = None
+    """The shorter side of the detector's input. By default its own."""
+    detector_lr: float = 5e-5
 
     def __post_init__(self) -> None:
         require_choice("--method", self.method, METHODS)
@@ -99,6 +112,10 @@ class TrainSettings:
         require_choice("--protocol", self.protocol, PROTOCOLS)
         check_image_size(self.image_size)
         require(self.crop_size is None or self.crop_size >= LEAST_SIZE, f"--crop-size must be at least {LEAST_SIZE}.")
+        require(
+            self.detector_size is None or self.detector_size >= LEAST_SIZE,
+            f"--detector-size must be at least {LEAST_SIZE}.",
+        )
         require(self.steps is None or self.epochs is None, "Give --steps or --epochs, not both.")
         for name, value in vars(self).items():
             option = "--" + name.replace("_", "-")
@@ -129,7 +146,7 @@ class TrainSettings:
     def crop(self) -> int | None:
         """None where the run takes whole pictures, as it does if a crop would be no smaller."""
         side = self.crop_size or self.method_spec.crop_size
-        return side if side and side < self.image_size else None
+        return side if side and (side < self.image_size or self.method_spec.detects) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,6 +194,11 @@ class EvalSettings:
     limit: int | None = None
     seed: int = 0
     ap: bool = False
+    detector: Named | None = None
+    """Detectors to score in place of prompted models: runs, or `transformers` models by name or folder."""
+    boxes_only: bool = False
+    min_score: float | None = None
+    """The score from which a detection counts for recall and false positives. By default 0.5."""
     image_ids: str | None = None
     """What the image ids of a results file are, where several readings fit."""
     json: str | Path | None = None
@@ -189,6 +211,12 @@ class EvalSettings:
         require(self.limit is None or self.limit >= 1, "--limit must be at least 1.")
         if self.image_size is not None:
             check_image_size(self.image_size)
+        if self.detector:
+            prompted = ["protocol", "full_size", "teacher", "prompt", "image_ids", "instances"]
+            refuse_unused("--detector", **changed_fields(self, prompted))
+            require(self.min_score is None or 0 <= self.min_score <= 1, "--min-score must lie between 0 and 1.")
+        else:
+            refuse_unused("no --detector", **changed_fields(self, ["boxes_only", "min_score"]))
 
     @property
     def protocol_spec(self) -> Protocol:
@@ -250,7 +278,12 @@ class PredictSettings:
     """A COCO file of boxes, or a detector's results."""
     annotations: str | Path | None = None
     image_ids: str | None = None
-    min_score: float = 0.0
+    detector: Any = None
+    """A run, a `transformers` model's name or folder, or what `lca.load_detector` returned."""
+    classes: Words | None = None
+    """Those of the detector's classes that are wanted. By default all."""
+    min_score: float | None = None
+    """By default 0.5 for a detector, and 0 for a file of boxes."""
     exif_masks: ExifMasks | None = None
     category: str = "object"
     out: str | Path = "predictions"
@@ -265,11 +298,18 @@ class PredictSettings:
         )
         require_choice("--image-ids", self.image_ids or "source", IMAGE_IDS[:2])
         require_choice("--exif-masks", self.exif_masks or "upright", get_args(ExifMasks))
+        if self.detector is None:
+            refuse_unused("no --detector", classes=self.classes)
+        else:
+            is_prompted = self.boxes or self.boxes_given or self.points_given
+            require(not is_prompted, "--detector finds its own boxes. Leave out --box, --point and --boxes.")
+            refuse_unused("--detector, which has its own categories", **changed_fields(self, ["category"]))
         if self.boxes:
             require(not (self.boxes_given or self.points_given), "Give --boxes FILE, or --box and --point, not both.")
             refuse_unused("--boxes, which has its own categories", **changed_fields(self, ["category"]))
         else:
-            refuse_unused("no --boxes", **changed_fields(self, ["annotations", "image_ids", "min_score", "exif_masks"]))
+            refuse_unused("no --boxes", **changed_fields(self, ["annotations", "image_ids", "exif_masks"]))
+            refuse_unused("neither --boxes nor --detector", min_score=bool(self.min_score and not self.detector))
         on_object = [label for _, _, label in self.points_given if label]
         require(
             len(self.boxes_given) < 2 or not on_object, "With several boxes it is unclear which a --point belongs to."

@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -79,6 +80,34 @@ def tiny_sam2(tmp_path_factory):
     from tiny_models import save_tiny_sam2
 
     return save_tiny_sam2(tmp_path_factory.mktemp("tiny-sam2"))
+
+
+@pytest.fixture(scope="session")
+def tiny_detector(tmp_path_factory):
+    """`tiny_detector(family)` gives a folder like a Hugging Face repository."""
+    from tiny_models import save_tiny_detector
+
+    return functools.cache(lambda family: save_tiny_detector(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def tiny_detr(tiny_detector):
+    return tiny_detector("detr")
+
+
+@pytest.fixture(scope="session")
+def trained_detector(tmp_path_factory, demo, tiny_detector):
+    """`trained_detector(family)` gives a run folder, trained once on the demo's shapes."""
+
+    @functools.cache
+    def run(family="detr"):
+        import lca
+
+        out = tmp_path_factory.mktemp("runs") / "detector"
+        options = {"steps": 3, "batch_size": 2, "detector_lr": 1e-3, "device": "cpu", "precision": "float32"}
+        return lca.train(demo[0], out=out, method="detector", detector=tiny_detector(family), **options)
+
+    return run
 
 
 @pytest.fixture(scope="session")

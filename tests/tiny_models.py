@@ -49,3 +49,54 @@ def save_tiny_sam2(folder):
     model.prompt_encoder.shared_embedding.positional_embedding.copy_(frequencies)
     model.save_pretrained(folder)
     return folder
+
+
+COCO_LIKE = ["N/A", "person", "Ball", "car"]
+
+
+def save_tiny_detector(folder, family):
+    """DETR has a softmax and keeps the aspect ratio. The others score each class alone, and stretch."""
+    import transformers
+
+    torch.manual_seed(0)
+    names = COCO_LIKE if family == "detr" else COCO_LIKE[1:]
+    shared = {"id2label": dict(enumerate(names)), "d_model": 32, "decoder_layers": 2, "decoder_ffn_dim": 32}
+    shared["num_queries"] = 12
+    square = {"size": {"height": 128, "width": 128}}
+    resnet = {"embedding_size": 8, "hidden_sizes": [8, 16, 16, 32], "depths": [1] * 4, "layer_type": "basic"}
+    if family == "detr":
+        backbone = transformers.ResNetConfig(**resnet, out_features=["stage4"])
+        config = transformers.DetrConfig(backbone_config=backbone, encoder_layers=1, encoder_ffn_dim=32, **shared)
+        processor = transformers.DetrImageProcessor(size={"shortest_edge": 160, "longest_edge": 266})
+    elif family == "rf_detr":
+        backbone = transformers.RfDetrDinov2Config(
+            hidden_size=32,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            patch_size=16,
+            image_size=128,
+            num_windows=2,
+            out_indices=[1, 2],
+        )
+        config = transformers.RfDetrConfig(backbone_config=backbone, group_detr=2, **shared)
+        processor = transformers.RfDetrImageProcessor(**square)
+    else:
+        backbone = transformers.RTDetrResNetConfig(**resnet, out_indices=[2, 3, 4])
+        config = transformers.AutoConfig.for_model(
+            family,
+            backbone_config=backbone,
+            encoder_in_channels=[16, 16, 32],
+            encoder_hidden_dim=32,
+            encoder_ffn_dim=32,
+            decoder_in_channels=[32] * 3,
+            num_denoising=8,
+            **shared,
+        )
+        processor = transformers.RTDetrImageProcessor(**square)
+    model = _stirred(transformers.AutoModelForObjectDetection.from_config(config))
+    for name, statistic in model.named_buffers():
+        if name.endswith(("running_mean", "running_var")):
+            statistic += 0.2 * torch.rand_like(statistic)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder

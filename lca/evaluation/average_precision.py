@@ -1,8 +1,8 @@
-"""Mask AP as COCO defines it, but with no limit on an image's detections."""
+"""AP as COCO defines it, but with no limit on an image's detections."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from plap.pictures.masks import Rle
 from plap.records import Instance
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+FALSE_POSITIVE, TRUE_POSITIVE, IGNORED = 0, 1, 2
 _RECALLS = np.linspace(0, 1, 101)
-_FALSE_POSITIVE, _TRUE_POSITIVE, _IGNORED = 0, 1, 2
+_CELLS_AT_A_TIME = 2**21  # This many resamples × detections are held at once.
 
 
 class ScoredMask(NamedTuple):
@@ -32,57 +33,96 @@ class AveragePrecision:
     ap75: float
 
 
-def mask_ious(found: Sequence[ScoredMask], truths: Sequence[Instance]) -> NDArray[np.float64]:
+def mask_ious(found: Sequence[Rle], truths: Sequence[Rle], is_crowd: Sequence[bool]) -> NDArray[np.float64]:
     """found x truths. Against a crowd it is the share of the found mask that lies inside."""
     if not found or not truths:
         return np.zeros((len(found), len(truths)))
-    sides = [[entry.rle.to_coco() for entry in side] for side in (found, truths)]
-    return np.asarray(coco_mask.iou(sides[0], sides[1], [int(truth.is_crowd) for truth in truths]))
+    sides = [[rle.to_coco() for rle in side] for side in (found, truths)]
+    return np.asarray(coco_mask.iou(sides[0], sides[1], list(map(int, is_crowd))))
 
 
-def average_precision(pictures: Iterable[tuple[Sequence[Instance], Sequence[ScoredMask]]]) -> NDArray[np.float64]:
-    """The AP at each of `IOU_THRESHOLDS`, as a mean over the categories that have objects."""
-    objects: dict[str, int] = defaultdict(int)
-    scores: dict[str, list[float]] = defaultdict(list)
-    outcomes = defaultdict(list)
-    for instances, masks in pictures:
-        for instance in instances:
-            objects[instance.category] += not instance.is_crowd
-        for category in {mask.category for mask in masks}:
-            found = sorted((mask for mask in masks if mask.category == category), key=lambda mask: -mask.score)
-            scores[category] += [mask.score for mask in found]
-            outcomes[category].append(_match(found, [own for own in instances if own.category == category]))
-    by_category = [
-        _area_under_curve(scores[category], outcomes[category], count) for category, count in objects.items() if count
-    ]
-    return np.mean(by_category, axis=0)
+def match(ious: NDArray[np.float64], is_crowd: NDArray[np.bool_]) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:
+    """The rows are one category's detections in order of score. Each takes the free object that it overlaps most.
 
-
-def _match(found: list[ScoredMask], truths: list[Instance]) -> NDArray[np.int8]:
-    """found x thresholds. In order of score, each mask takes the free object that it overlaps most."""
-    ious = mask_ious(found, truths)
-    is_crowd = np.array([truth.is_crowd for truth in truths], bool)
-    taken = np.zeros((len(IOU_THRESHOLDS), len(truths)), bool)
-    outcomes = np.full((len(found), len(IOU_THRESHOLDS)), _FALSE_POSITIVE, np.int8)
+    Returns each detection's outcome and whether each object is taken, with a column for each of `IOU_THRESHOLDS`.
+    """
+    taken = np.zeros((len(is_crowd), len(IOU_THRESHOLDS)), bool)
+    outcomes = np.full((len(ious), len(IOU_THRESHOLDS)), FALSE_POSITIVE, np.int8)
     for row, overlaps in enumerate(ious):
-        outcomes[row, overlaps[is_crowd].max(initial=0) >= IOU_THRESHOLDS] = _IGNORED
+        outcomes[row, overlaps[is_crowd].max(initial=0) >= IOU_THRESHOLDS] = IGNORED
         near = np.flatnonzero((overlaps >= IOU_THRESHOLDS[0]) & ~is_crowd)
         # Of equal overlaps, pycocotools takes the last.
         for column in near[np.argsort(overlaps[near], kind="stable")[::-1]]:
-            hits = (overlaps[column] >= IOU_THRESHOLDS) & ~taken[:, column] & (outcomes[row] != _TRUE_POSITIVE)
-            outcomes[row, hits] = _TRUE_POSITIVE
-            taken[hits, column] = True
-    return outcomes
+            hits = (overlaps[column] >= IOU_THRESHOLDS) & ~taken[column] & (outcomes[row] != TRUE_POSITIVE)
+            outcomes[row, hits] = TRUE_POSITIVE
+            taken[column, hits] = True
+    return outcomes, taken
 
 
-def _area_under_curve(scores: list[float], outcomes: list[NDArray[np.int8]], objects: int) -> list[float]:
-    if not scores:
-        return [0.0] * len(IOU_THRESHOLDS)
-    areas = []
-    for ranked in np.concatenate(outcomes)[np.argsort(np.negative(scores), kind="stable")].T:
-        hits = np.cumsum(ranked[ranked != _IGNORED] == _TRUE_POSITIVE)
-        precision = hits / np.arange(1, len(hits) + 1)
-        # The precision at a recall is the best at that recall or any higher, and 0 where none is reached.
-        envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
-        areas.append(float(envelope[np.searchsorted(hits / objects, _RECALLS)].mean()))
-    return areas
+@dataclass
+class Tally:
+    """One category's detections and objects. Its figures weigh each image, as a bootstrap needs."""
+
+    scores: list[float] = field(default_factory=list)
+    images: list[int] = field(default_factory=list)
+    outcomes: list[NDArray[np.int8]] = field(default_factory=list)
+    objects: Counter[int] = field(default_factory=Counter)
+    """By image."""
+
+    def add(self, image: int, scores: Sequence[float], ious: NDArray[np.float64], is_crowd: Sequence[bool]) -> None:
+        """One picture, with its detections in order of score."""
+        self.scores += scores
+        self.images += [image] * len(scores)
+        self.outcomes += list(match(ious, np.array(is_crowd, bool))[0])
+        self.objects[image] += len(is_crowd) - sum(is_crowd)
+
+    def object_counts(self, weights: NDArray[np.floating]) -> NDArray[np.float64]:
+        """R, for R x images weights."""
+        return weights[:, list(self.objects)] @ np.array(list(self.objects.values()), float)
+
+    def counts(self, outcome: int, min_score: float, weights: NDArray[np.floating]) -> NDArray[np.float64]:
+        """R: how many detections of at least this score have this outcome at an IoU of 0.5."""
+        detections = zip(self.images, self.scores, self.outcomes, strict=True)
+        images = [image for image, score, own in detections if score >= min_score and own[0] == outcome]
+        return weights @ np.bincount(np.array(images, int), minlength=weights.shape[1])
+
+    def average_precision(self, weights: NDArray[np.floating]) -> NDArray[np.float64]:
+        """R x thresholds. It is NaN where the weights leave no object."""
+        order = np.argsort(np.negative(self.scores), kind="stable")
+        images = np.array(self.images, int)[order]
+        outcomes = np.array(self.outcomes).reshape(-1, len(IOU_THRESHOLDS))[order]
+        objects = self.object_counts(weights)
+        areas = np.empty((len(weights), len(IOU_THRESHOLDS)))
+        chunk = max(1, _CELLS_AT_A_TIME // max(1, len(images)))
+        for start in range(0, len(weights), chunk):
+            rows = slice(start, start + chunk)
+            for column, ranked in enumerate(outcomes.T):
+                counted = ranked != IGNORED
+                is_hit = ranked[counted] == TRUE_POSITIVE
+                areas[rows, column] = _area_under_curve(weights[rows][:, images[counted]], is_hit, objects[rows])
+        return np.where(objects[:, None] > 0, areas, np.nan)
+
+
+def _area_under_curve(
+    weights: NDArray[np.floating], is_hit: NDArray[np.bool_], objects: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """R areas, for R x detections weights in order of score."""
+    hits = weights[:, is_hit].cumsum(1, dtype=float)
+    precision = hits / np.maximum(weights.cumsum(1)[:, is_hit], 1)
+    # The precision at a recall is the best at that recall or any higher, and 0 where none is reached.
+    envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    recalls_reached = np.searchsorted(_RECALLS, hits / np.maximum(objects[:, None], 1), side="right")
+    return (envelope * np.diff(recalls_reached, axis=1, prepend=0)).sum(1) / len(_RECALLS)
+
+
+def average_precision(pictures: Iterable[tuple[Sequence[Instance], Sequence[ScoredMask]]]) -> NDArray[np.float64]:
+    """Mask AP at each of `IOU_THRESHOLDS`, as a mean over the categories that have objects."""
+    tallies: dict[str, Tally] = defaultdict(Tally)
+    for instances, masks in pictures:
+        for category in sorted({own.category for own in instances} | {own.category for own in masks}):
+            found = sorted((mask for mask in masks if mask.category == category), key=lambda mask: -mask.score)
+            truths = [own for own in instances if own.category == category]
+            is_crowd = [own.is_crowd for own in truths]
+            ious = mask_ious([mask.rle for mask in found], [own.rle for own in truths], is_crowd)
+            tallies[category].add(0, [mask.score for mask in found], ious, is_crowd)
+    return np.nanmean([tally.average_precision(np.ones((1, 1)))[0] for tally in tallies.values()], axis=0)

@@ -19,13 +19,16 @@ def list_caveats(
     caveats: list[str] = []
     scored = take_fingerprints(plan.shards, plan.positions, hardware, progress) if plan.checkpoints else []
     for name, checkpoint in plan.checkpoints.items():
-        caveats += _about_a_run(name, checkpoint, plan.shards, scored, settings.protocol, image_size)
+        caveats += about_overlap(name, checkpoint, plan.shards, scored)
+        run = checkpoint.description
+        if (run.protocol, run.image_size) != (settings.protocol, image_size):
+            caveats.append(f"{name} was trained at {run.image_size} px under the {run.protocol} protocol.")
     if plan.teacher:
         caveats.append(
             f"The targets are model-labelled: {plan.teacher} made them on the clean pictures, and kept only masks "
             "that it was sure of. The scores are agreement with model-made labels, not accuracy."
         )
-    caveats += _about_the_set(plan.shards, len(plan.positions))
+    caveats += about_the_set(plan.shards, len(plan.positions))
     if plan.checkpoints or plan.results_files:
         caveats += _about_the_size(image_size, settings)
     for name, file in plan.results_files.items():
@@ -37,7 +40,7 @@ def list_caveats(
     return caveats
 
 
-def _about_the_set(shards: ShardSet, images: int) -> Iterator[str]:
+def about_the_set(shards: ShardSet, images: int) -> Iterator[str]:
     if MODEL_LABELLED in str(shards.manifest.credit.get("info")):
         yield (
             "These labels are model-labelled: SAM made them. The scores measure agreement with that model, which "
@@ -55,9 +58,7 @@ def _about_the_size(image_size: int, settings: EvalSettings) -> Iterator[str]:
         )
 
 
-def _about_a_run(
-    name: str, checkpoint: Checkpoint, shards: ShardSet, scored: Sequence[Fingerprint], protocol: str, image_size: int
-) -> Iterator[str]:
+def about_overlap(name: str, checkpoint: Checkpoint, shards: ShardSet, scored: Sequence[Fingerprint]) -> Iterator[str]:
     run = checkpoint.description
     if run.training_pictures is None:
         yield from _about_whole_sets(name, checkpoint, photographs_digest(shards.index()))
@@ -70,8 +71,6 @@ def _about_a_run(
     chosen_on = run.validation_pictures.overlap(scored).identical if run.validation_pictures else []
     if chosen_on and checkpoint.path.name == BEST:
         yield f"{name} is the checkpoint that scored best on {_some(chosen_on, scored)}, which flatters it a little."
-    if (run.protocol, run.image_size) != (protocol, image_size):
-        yield f"{name} was trained at {run.image_size} px under the {run.protocol} protocol."
 
 
 def _about_whole_sets(name: str, checkpoint: Checkpoint, digest: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 from lca.data.targets import TargetSource, labels_of
 from lca.evaluation.ap_table import average_precisions
 from lca.evaluation.caveats import list_caveats
+from lca.evaluation.detection.evaluate import evaluate_detectors
+from lca.evaluation.detection.outcome import DetectorEvaluation
 from lca.evaluation.outcome import DARK_LUMA, Evaluation
-from lca.evaluation.plan import Named, Plan, make_plan
-from lca.evaluation.score_files import check_score_files, to_parquet
+from lca.evaluation.plan import Plan, make_plan
+from lca.evaluation.score_files import ScoreFiles, check_score_files, to_parquet
 from lca.evaluation.scoring import Scoring, score_models
 from lca.evaluation.summary import BRIGHTENED, FULL_SIZE_STOCK, STOCK, summarise
 from lca.evaluation.teacher import label
@@ -22,8 +24,8 @@ from lca.hardware import Hardware, choose_hardware, explaining_memory
 from lca.modeling.backbones.base import Backbone
 from lca.modeling.backbones.loading import load_backbone
 from lca.modeling.segmenter import Segmenter
-from lca.settings import DEFAULT_BACKBONE, FULL_SIZE, EvalSettings, HardwareOptions
-from plap.errors import require
+from lca.settings import DEFAULT_BACKBONE, FULL_SIZE, EvalSettings, HardwareOptions, Named
+from plap.errors import refuse_unused, require
 from plap.options import take
 from plap.progress import Progress, silent
 from plap.records import CLEAN
@@ -32,20 +34,34 @@ from plap.shards.reader import Shards, open_shards
 log = logging.getLogger("lca")
 
 
+@overload
+def evaluate(shards: Shards, models: Named = (), *, detector: None = None, **options: Any) -> Evaluation: ...
+@overload
+def evaluate(shards: Shards, models: Named = (), *, detector: Named, **options: Any) -> DetectorEvaluation: ...
+
+
 @explaining_memory("Score fewer models at a time, or use a smaller --image-size.")
 def evaluate(
     shards: Shards, models: Named = (), *, results: Named = (), progress: Progress = silent, **options: Any
-) -> Evaluation:
-    """Score the stock backbone, each run in `models`, and each COCO results file in `results`.
+) -> Evaluation | DetectorEvaluation:
+    """Score the stock backbone, each run in `models` and each COCO file in `results`; or else each `detector`.
 
     `options` are the fields of `EvalSettings` and `HardwareOptions`.
     """
     hardware_options = take(HardwareOptions, options)
     settings = EvalSettings(**options)
     files = check_score_files(settings)
-    plan = make_plan(open_shards(shards, "val"), models, results, settings)
+    scored = open_shards(shards, "val")
     hardware = choose_hardware(**vars(hardware_options), distributed=True)
+    if settings.detector:
+        refuse_unused("--detector", results=bool(results))
+        return evaluate_detectors(scored, models, settings, files, hardware, progress)
+    return _evaluate_prompted(make_plan(scored, models, results, settings), settings, files, hardware, progress)
 
+
+def _evaluate_prompted(
+    plan: Plan, settings: EvalSettings, files: ScoreFiles, hardware: Hardware, progress: Progress
+) -> Evaluation:
     backbone = _load_backbone(plan, settings.backbone, settings.image_size, hardware)
     segmenters = {STOCK: Segmenter(backbone), BRIGHTENED: Segmenter(backbone, {"brighten": True})}
     segmenters |= {name: checkpoint.attach(backbone) for name, checkpoint in plan.checkpoints.items()}

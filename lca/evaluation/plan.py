@@ -8,16 +8,13 @@ from pathlib import Path
 from lca.checkpoint import Checkpoint, read_checkpoint
 from lca.evaluation.results_file import ResultsFile, list_pictures
 from lca.evaluation.summary import UNTRAINED
-from lca.settings import DEFAULT_TEACHER, EvalSettings
+from lca.settings import DEFAULT_TEACHER, EvalSettings, Named
 from plap.errors import refuse_unused, require, require_choice
 from plap.files import user_path
 from plap.lighting.levels import load_levels
 from plap.options import Words, one_or_several, split_words
 from plap.records import CLEAN
 from plap.shards.reader import ShardSet
-
-Named = str | Path | Sequence[str | Path] | Mapping[str, str | Path]
-"""Paths, shown under their last part; or a mapping from the names to show."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +32,7 @@ class Plan:
 
 
 def make_plan(shards: ShardSet, models: Named, results: Named, settings: EvalSettings) -> Plan:
-    levels = _pick("--severity", settings.severity, [CLEAN, *shards.manifest.severities], _level_numbers(shards))
+    conditions = choose_conditions(shards, settings)
     prompt_kinds = _pick("--prompt", settings.prompt, settings.protocol_spec.prompt_kinds, {})
     labelled = [position for position, key in enumerate(shards.index()) if key.objects]
     require(
@@ -56,11 +53,17 @@ def make_plan(shards: ShardSet, models: Named, results: Named, settings: EvalSet
         positions=positions,
         end=len(shards) if positions == scorable else positions[-1] + 1,
         teacher=teacher,
-        conditions=[CLEAN, *(name for name in levels if name != CLEAN)],
+        conditions=conditions,
         prompt_kinds=prompt_kinds,
         checkpoints={name: read_checkpoint(path) for name, path in runs.items()},
         results_files={name: ResultsFile(path, shards, pictures, settings.image_ids) for name, path in files.items()},
     )
+
+
+def choose_conditions(shards: ShardSet, settings: EvalSettings) -> list[str]:
+    """The clean pictures, then the levels that were asked for."""
+    levels = _pick("--severity", settings.severity, [CLEAN, *shards.manifest.severities], _level_numbers(shards))
+    return [CLEAN, *(name for name in levels if name != CLEAN)]
 
 
 def _level_numbers(shards: ShardSet) -> dict[str, str]:
@@ -88,6 +91,6 @@ def name_paths(paths: Named, taken: set[str]) -> dict[str, str | Path]:
     require(all(isinstance(path, str | os.PathLike) for path in listed), "Name each run or results file by its path.")
     for path in dict.fromkeys(map(os.fspath, listed)):
         whole = user_path(path).absolute()
-        options = [whole.name if whole.is_dir() else whole.stem, f"{whole.parent.name}/{whole.name}", str(whole)]
+        options = [whole.stem if whole.is_file() else whole.name, f"{whole.parent.name}/{whole.name}", str(whole)]
         named[next((name for name in options if name not in taken and name not in named), str(whole))] = path
     return named

@@ -165,7 +165,7 @@ def _match(sample: Sample, found: list[ScoredMask], scoring: Scoring, hardware: 
 
 def pair_up(objects: Sequence[Instance], found: Sequence[ScoredMask]) -> list[ScoredMask | None]:
     """Each object's mask: one to one within a category, the largest overlap first."""
-    ious = mask_ious(found, objects)
+    ious = mask_ious([own.rle for own in found], [own.rle for own in objects], [False] * len(objects))
     rows, columns = np.nonzero(ious)
     chosen: list[ScoredMask | None] = [None] * len(objects)
     used = set()

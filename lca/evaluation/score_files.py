@@ -38,7 +38,7 @@ def to_parquet(table: pa.Table) -> bytes:
 
 def json_file(path: str | Path) -> OutputFile:
     def is_ours(earlier: Path) -> bool:
-        return read_json(earlier, "JSON", dict).keys() >= {"settings", "results", "dark_results", "average_precision"}
+        return read_json(earlier, "JSON", dict).keys() >= {"settings", "average_precision"}
 
     return OutputFile(path, "an earlier evaluation", is_ours)
 

@@ -59,14 +59,17 @@ class Result:
 
     def shown(self, figure: str) -> str:
         """A figure in points, or `recovered` in percent, with its interval."""
-        if (value := getattr(self, figure)) is None:
-            return ""
-        sign = "+" if figure.startswith("gain") else ""
-        interval = getattr(self, f"{figure}_interval") or ()
-        form = "z.0%" if figure == "recovered" else f"{sign}z.1f"
-        scale = 1 if figure == "recovered" else 100
-        middle, *bounds = (f"{scale * number:{form}}" for number in (value, *interval))
-        return f"{middle} [{', '.join(bounds)}]" if bounds else middle
+        value, interval = getattr(self, figure), getattr(self, f"{figure}_interval")
+        if figure == "recovered":
+            return with_interval(value, interval, "z.0%", scale=1)
+        return with_interval(value, interval, "+z.1f" if figure.startswith("gain") else "z.1f")
+
+
+def with_interval(value: float | None, interval: Interval | None, form: str, scale: float = 100) -> str:
+    if value is None:
+        return ""
+    middle, *bounds = (f"{scale * number:{form}}" for number in (value, *(interval or ())))
+    return f"{middle} [{', '.join(bounds)}]" if bounds else middle
 
 
 class Bootstrap:
@@ -86,7 +89,7 @@ class Bootstrap:
         return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
-def _estimate(means: Means | None) -> tuple[float | None, Interval | None]:
+def estimate(means: Means | None) -> tuple[float | None, Interval | None]:
     return (None, None) if means is None else (float(means[0]), _interval(means))
 
 
@@ -132,13 +135,13 @@ def summarise(
         clean = None if condition == CLEAN else totals.get((prompt, CLEAN, model))
         brightened = None if model in UNTRAINED else totals.get((prompt, condition, BRIGHTENED))
         means = bootstrap.means(scored)
-        lead, lead_interval = _estimate(None if brightened is None else difference(scored, brightened, scored))
-        gain, gain_interval = _estimate(None if stock is None else difference(scored, stock, scored))
-        drop, drop_interval = _estimate(None if clean is None else difference(clean, scored, scored))
+        lead, lead_interval = estimate(None if brightened is None else difference(scored, brightened, scored))
+        gain, gain_interval = estimate(None if stock is None else difference(scored, stock, scored))
+        drop, drop_interval = estimate(None if clean is None else difference(clean, scored, scored))
         share, share_interval = None, None
         # The stock model at another size, or a model without prompts, never had this drop to win back.
         if stock is not None and clean is not None and model not in (STOCK, FULL_SIZE_STOCK, *unprompted):
-            share, share_interval = _estimate(recovered(scored, clean, stock, totals[prompt, CLEAN, baseline]))
+            share, share_interval = estimate(recovered(scored, clean, stock, totals[prompt, CLEAN, baseline]))
         return Result(
             model=model,
             condition=condition,

@@ -13,7 +13,7 @@ from plap.errors import PlapError, bullets, require
 from plap.files import LITTER, PREDICTIONS_MARK, WORK, Destination, refuse_foreign
 from plap.pictures import codecs
 from plap.pictures.masks import Rle
-from plap.pictures.overlay import overlay, shrink
+from plap.pictures.overlay import for_viewing, overlay, shrink
 from plap.pictures.reading import Photo
 from plap.shards.coco_document import CocoDocument, mask_fields
 from plap.sources.base import Item, Source
@@ -74,7 +74,7 @@ def _read_ledger(folder: Path) -> dict[str, list[str]]:
 
 
 class PredictionWriter:
-    def __init__(self, source: Source, backbone: str, draft: Path, overlays: bool) -> None:
+    def __init__(self, source: Source, made_by: str, draft: Path, overlays: bool) -> None:
         self.draft, self.overlays = draft, overlays
         self.hashes: dict[str, str] = {}
         self.categories = _numbered_categories(source)
@@ -82,7 +82,7 @@ class PredictionWriter:
         self.keeps_ids = len(image_ids) == len(source.items) and all(isinstance(own, int) for own in image_ids)
         licenses = source.credit.get("licenses", [])
         self.document = CocoDocument(
-            info={"description": f"{MODEL_LABELLED} on {backbone}.", "source": source.credit.get("info")},
+            info={"description": f"{MODEL_LABELLED} on {made_by}.", "source": source.credit.get("info")},
             # A blank licence would mark the file as CVAT's, whose crowds are not crowds.
             licenses=[licence for licence in licenses if isinstance(licence, dict) and licence.get("name")],
             categories=list(self.categories.values()),
@@ -92,7 +92,7 @@ class PredictionWriter:
         file_name = f"{item.id}.{photo.suffix}"
         self._write(f"images/{file_name}", photo.data)
         if self.overlays:
-            self._write(f"overlays/{item.id}.jpg", _draw_overlay(photo, predictions))
+            self._write(f"overlays/{item.id}.jpg", self._draw_overlay(photo, predictions))
 
         document = self.document
         listed = item.image if isinstance(item, CocoItem) else None
@@ -112,17 +112,18 @@ class PredictionWriter:
         ledger = {name: [digest, *earlier.get(name, [])[:1]] for name, digest in self.hashes.items()}
         self._write(PREDICTIONS_MARK, json.dumps(ledger).encode())
 
+    def _draw_overlay(self, photo: Photo, predictions: list[Prediction]) -> bytes:
+        largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
+        masks = (prediction.rle.decode() for prediction in largest_first)
+        captions = [f"{self.categories[own.category_id]['name']} {own.score:.2f}" for own in largest_first]
+        backdrop = for_viewing(shrink(photo.pixels(), _OVERLAY_SIDE))
+        return codecs.encode(overlay(backdrop, masks, captions), "jpeg")
+
     def _write(self, name: str, data: bytes) -> None:
         path = self.draft / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
         self.hashes[name] = _hash(data)
-
-
-def _draw_overlay(photo: Photo, predictions: list[Prediction]) -> bytes:
-    largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
-    masks = (prediction.rle.decode() for prediction in largest_first)
-    return codecs.encode(overlay(shrink(photo.pixels(), _OVERLAY_SIDE), masks), "jpeg")
 
 
 def _numbered_categories(source: Source) -> dict[str, dict[str, Any]]:

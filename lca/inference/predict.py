@@ -3,27 +3,30 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from segment_anything import SamAutomaticMaskGenerator
 
 from lca.hardware import explaining_memory
 from lca.inference.box_files import upright_boxes
 from lca.inference.inputs import UNNAMED, Images, open_inputs, read_item
+from lca.inference.instances import InstanceSegmenter, as_predictor, load_detector
 from lca.inference.output_folder import Prediction, PredictionWriter, check_folder
-from lca.inference.predictor import Predictor, load
-from lca.settings import PREDICTED_ANNOTATIONS, PredictSettings
-from plap.errors import BadInput, bullets, refuse_unused
+from lca.inference.predictor import Predictor
+from lca.inference.prompting import prompts_at_a_time, segment_prompts
+from lca.modeling.detector.classes import UNUSED_LABEL
+from lca.settings import MIN_DETECTION_SCORE, PREDICTED_ANNOTATIONS, PredictSettings
+from plap.errors import BadInput, bullets, require
 from plap.files import user_path
 from plap.options import take
 from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
 from plap.pictures.reading import Photo, ReadOptions
 from plap.progress import Progress, silent
+from plap.records import Category
 from plap.sources.base import Dropped, Item
 from plap.sources.checking import check_items, unusable
 from plap.sources.coco.dataset import CocoItem
@@ -31,10 +34,7 @@ from plap.sources.coco.document import key
 
 log = logging.getLogger("lca")
 
-_MASK_PIXELS = 2**25  # This many are upscaled at a time.
 _FEATURE_CELL = 16  # One image feature stands for a patch of this side in the model's input.
-
-Rows = Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,13 @@ def predict(
     dropped = source.dropped + check_items(source.items, reading, settings.skip_bad, progress)
 
     with destination.draft() as draft:
-        job = _Job(_predictor(model, options), settings, dropped)
-        writer = PredictionWriter(
-            source, job.predictor.model.image_encoder.backbone.base.name, draft, settings.overlays
-        )
+        predictor, finder = _models(model, settings.detector, options)
+        job = _Job(predictor, finder, settings, dropped)
+        made_by = predictor.segmenter.backbone.base.name
+        if finder:
+            source = replace(source, categories=list(job.categories.values()))
+            made_by += f", found by {finder.detector.base.name}"
+        writer = PredictionWriter(source, made_by, draft, settings.overlays)
         for done, item in enumerate(source.items, 1):
             try:
                 photo = read_item(item, reading)
@@ -97,13 +100,20 @@ def predict(
     )
 
 
-def _predictor(model: str | Path | Predictor | None, loading: dict[str, Any]) -> Predictor:
-    if isinstance(model, Predictor):
-        given = {name: value is not None for name, value in loading.items()}
-        refuse_unused("a model that is loaded already", **given)
-        return model
-    loading.setdefault("brighten", True)
-    return load(model, **loading)
+def _models(
+    model: str | Path | Predictor | None, detector: Any, options: dict[str, Any]
+) -> tuple[Predictor, InstanceSegmenter | None]:
+    if isinstance(detector, InstanceSegmenter):
+        require(model is None, "A detector that is loaded already has its own model.")
+        return as_predictor(detector.predictor, options), detector
+    predictor = as_predictor(model, options)
+    return predictor, None if detector is None else load_detector(detector, model=predictor)
+
+
+def _categories(finder: InstanceSegmenter, labels: list[int]) -> list[Category]:
+    """COCO's ids count from 1. A detector whose first class is unused has them as its labels already."""
+    first_id = int(finder.classes[0] != UNUSED_LABEL)
+    return [Category(label + first_id, finder.classes[label], (str(label + first_id),)) for label in labels]
 
 
 @dataclass
@@ -111,11 +121,20 @@ class _Job:
     """Segments one image after another, and keeps account of the prompts that give nothing."""
 
     predictor: Predictor
+    finder: InstanceSegmenter | None
     settings: PredictSettings
     dropped: Dropped = field(default_factory=Counter)
     without_mask: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.categories: dict[int, Category] = {}
+        if self.finder:
+            labels = self.finder.labels_of(self.settings.classes)
+            self.categories = dict(zip(labels, _categories(self.finder, labels), strict=True))
+
     def segment(self, item: Item, photo: Photo) -> list[Prediction]:
+        if self.finder:
+            return self._detected(self.finder, item, photo)
         if isinstance(item, CocoItem):
             return self._from_file(item, photo)
         if self.settings.boxes_given or self.settings.points_given:
@@ -123,10 +142,21 @@ class _Job:
         found = _everything(self.predictor, photo.pixels())
         return [Prediction(UNNAMED, rle, score) for rle, score in found if rle.area]
 
+    def _detected(self, finder: InstanceSegmenter, item: Item, photo: Photo) -> list[Prediction]:
+        min_score = MIN_DETECTION_SCORE if self.settings.min_score is None else self.settings.min_score
+        boxes, rles = finder.find(photo.pixels(), min_score, list(self.categories))
+        predictions = []
+        for corners, score, label, rle in zip(*(part.tolist() for part in boxes), rles, strict=True):
+            if rle.area:
+                predictions.append(Prediction(self.categories[label].source_ids[0], rle, score))
+            else:
+                self._note_empty(f"{item.id}, {self.categories[label].name}", corners, photo)
+        return predictions
+
     def _from_file(self, item: CocoItem, photo: Photo) -> list[Prediction]:
         usable = []
         for annotation, box in zip(item.annotations, upright_boxes(item, photo.header), strict=True):
-            if annotation.score is not None and annotation.score < self.settings.min_score:
+            if annotation.score is not None and annotation.score < (self.settings.min_score or 0):
                 self.dropped["box below --min-score"] += 1
             elif box[0] == box[2] or box[1] == box[3]:
                 self.dropped["box with no area in the image"] += 1
@@ -135,7 +165,7 @@ class _Job:
                 )
             else:
                 usable.append((annotation, box))
-        masks = _prompted(self.predictor, photo.pixels(), [box for _, box in usable], []) if usable else []
+        masks = segment_prompts(self.predictor, photo.pixels(), [box for _, box in usable])
         predictions = []
         for (annotation, box), (rle, predicted_iou) in zip(usable, masks, strict=True):
             if rle.area:
@@ -157,11 +187,11 @@ class _Job:
 
         if boxes:
             prompts = boxes
-            masks = _prompted(self.predictor, photo.pixels(), boxes, [points] * len(boxes) if points else [])
+            masks = segment_prompts(self.predictor, photo.pixels(), boxes, [points] * len(boxes) if points else [])
         else:
             prompts = [[x, y] for x, y, label in points if label]
             background = [[x, y, label] for x, y, label in points if not label]
-            masks = _prompted(self.predictor, photo.pixels(), [], [[[x, y, 1], *background] for x, y in prompts])
+            masks = segment_prompts(self.predictor, photo.pixels(), [], [[[x, y, 1], *background] for x, y in prompts])
         for prompt, (rle, _) in zip(prompts, masks, strict=True):
             if not rle.area:
                 self._note_empty(str(name), prompt, photo)
@@ -184,29 +214,9 @@ def _shown(numbers: Sequence[float]) -> str:
     return ",".join(f"{number:g}" for number in numbers)
 
 
-def _prompted(predictor: Predictor, pixels: Pixels, boxes: Rows, clicks: Sequence[Rows]) -> list[tuple[Rle, float]]:
-    """A mask and its predicted IoU for each object. `clicks` holds each object's points as x, y and label."""
-    predictor.set_image(pixels)
-    chunk = _prompts_at_a_time(predictor, pixels)
-    found = []
-    for start in range(0, len(boxes) or len(clicks), chunk):
-        rows = slice(start, start + chunk)
-        masks, ious = predictor.predict_best(
-            points=torch.tensor(clicks[rows], device=predictor.device) if clicks else None,
-            boxes=torch.tensor(boxes[rows], device=predictor.device) if boxes else None,
-        )
-        found += [(Rle.from_mask(mask), iou) for mask, iou in zip(masks.cpu().numpy(), ious.tolist(), strict=True)]
-    return found
-
-
 def _everything(predictor: Predictor, pixels: Pixels) -> list[tuple[Rle, float]]:
     generator = SamAutomaticMaskGenerator(
-        predictor.model, points_per_batch=_prompts_at_a_time(predictor, pixels), output_mode="coco_rle"
+        predictor.model, points_per_batch=prompts_at_a_time(predictor, pixels), output_mode="coco_rle"
     )
     generator.predictor = predictor
     return [(Rle.from_coco(record["segmentation"]), record["predicted_iou"]) for record in generator.generate(pixels)]
-
-
-def _prompts_at_a_time(predictor: Predictor, pixels: Pixels) -> int:
-    largest = max(pixels.shape[0] * pixels.shape[1], predictor.model.framing.canvas**2)
-    return int(np.clip(_MASK_PIXELS // (3 * largest), 1, 64))

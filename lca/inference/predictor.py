@@ -128,6 +128,7 @@ class Predictor(SamPredictor):
     def __init__(self, model: DropInSam) -> None:
         super().__init__(model)
         self.transform = _Resize(model.image_encoder.img_size)
+        self.segmenter = model.image_encoder.segmenter
 
     @torch.no_grad()
     def set_image(self, image: Pixels | Image.Image, image_format: str = "RGB") -> None:

@@ -12,13 +12,13 @@ import xxhash
 
 from lca.checkpoint import BEST
 from lca.evaluation.evaluate import evaluate
-from lca.evaluation.plan import Named, name_paths
+from lca.evaluation.plan import name_paths
 from lca.evaluation.score_files import parquet_file, to_parquet
 from lca.evaluation.summary import STOCK
 from lca.hardware import choose_hardware
 from lca.reproduction.studies import Model, study_for
 from lca.reproduction.tables import Table, parameter_table, score_table, table_file
-from lca.settings import METHODS, HardwareOptions, ReproduceSettings, TrainSettings
+from lca.settings import METHODS, HardwareOptions, Named, ReproduceSettings, TrainSettings
 from lca.training.selection import select_rows
 from lca.training.train import train
 from plap.errors import require

@@ -1,4 +1,4 @@
-"""The pairs and prompts of each step. They follow from the seed, the epoch and the position alone."""
+"""The pairs and prompts of each of a segmenter's steps."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -15,12 +15,10 @@ from lca.hardware import moved
 from lca.modeling.exposure import curve_of
 from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts
-from lca.settings import TrainSettings
 from lca.training.crops import choose_crop
+from lca.training.order import Order, Turn
 from plap.pictures.codecs import Picture
-from plap.records import Sample
 from plap.seeding import Draws
-from plap.shards.reader import ShardSet
 
 _BOX_JITTER = 0.08  # People and detectors do not draw tight boxes.
 _CLICKS = 4
@@ -69,25 +67,12 @@ class _Pair(NamedTuple):
     clicks: list[list[float]]
 
 
-def shuffled(rows: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:
-    # RandomState's streams, unlike Generator's, are the same in every NumPy version.
-    shuffler = np.random.RandomState(Draws("order", seed, epoch).below(2**32))
-    return rows[shuffler.permutation(len(rows))]
-
-
 @dataclass
 class Batches:
     """Call it with a step for this process's share of that step's batch."""
 
-    sets: list[ShardSet]
-    rows: NDArray[np.int64]
-    """R x 2: a set's number and a sample's index in it."""
-    settings: TrainSettings
+    order: Order
     framing: Framing
-    steps: int
-    batch_size: int
-    rank: int = 0
-    world_size: int = 1
     targets_of: TargetSource = labels_of
     crop_canvas: int | None = None
     """The side of a crop's canvas, or None to place pictures whole."""
@@ -95,21 +80,16 @@ class Batches:
     def __post_init__(self) -> None:
         # Masks are compared on this grid: the logits' own at 1024 px, and a finer one than theirs for small inputs.
         self.loss_size = min(256, (self.crop_canvas or self.framing.canvas) // 2)
-        self._epoch, self._order = -1, self.rows
+        self.settings = self.order.settings
 
     def __call__(self, step: int) -> Batch:
-        positions = range(step * self.batch_size, (step + 1) * self.batch_size)
-        pairs = [self._pair(position, step) for position in positions[self.rank :: self.world_size]]
+        pairs = [self._pair(turn) for turn in self.order.turns(step)]
         # With one kind of prompt in a step, the decoder runs as one batch.
         kinds = self.settings.protocol_spec.prompt_kinds
         return self._collate(pairs, kinds[step % len(kinds)])
 
-    def _pair(self, position: int, step: int) -> _Pair:
-        epoch, place = divmod(position, len(self.rows))
-        set_number, sample_index = self._order_of(epoch)[place].tolist()
-        sample = self.sets[set_number][sample_index]
-        draws = Draws("pair", self.settings.seed, epoch, place)
-        variant = self._choose_variant(sample, step, draws)
+    def _pair(self, turn: Turn) -> _Pair:
+        set_number, sample_index, sample, variant, draws = turn
         if self.settings.method_spec.distils and draws.uniform() < self.settings.clean_share:
             variant = None
 
@@ -134,20 +114,6 @@ class Batches:
             # Exposure is decided on the whole picture, as it is at inference, and not on the crop.
             canvas[:3] = curve_of(pixels)[canvas[:3].long()]
         return canvas
-
-    def _order_of(self, epoch: int) -> NDArray[np.int64]:
-        if epoch != self._epoch:
-            self._epoch, self._order = epoch, shuffled(self.rows, self.settings.seed, epoch)
-        return self._order
-
-    def _choose_variant(self, sample: Sample, step: int, draws: Draws) -> int | None:
-        """The curriculum: the mildest level at first, then one more at even intervals."""
-        levels = list(dict.fromkeys(variant.severity for variant in sample.variants))
-        ramp = self.settings.curriculum * self.steps
-        if step < ramp:
-            levels = levels[: 1 + int((len(levels) - 1) * step / ramp)]
-        options = [number for number, variant in enumerate(sample.variants) if variant.severity in levels]
-        return draws.choice(options) if options else None
 
     def _choose_objects(
         self, targets: Targets, placement: Placement, draws: Draws

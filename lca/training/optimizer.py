@@ -1,4 +1,4 @@
-"""AdamW over the additions' parameter groups, with the schedule, clipping and loss scaling."""
+"""AdamW over a task's parameter groups, with the schedule, clipping and loss scaling."""
 
 import math
 from typing import Any
@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from lca.hardware import Hardware
-from lca.modeling.segmenter import Segmenter
-from lca.settings import TrainSettings
+from lca.training.task import Task
 
 WARM_UP = 0.05  # This share of the run is our choice, since the paper gives no schedule.
 MAX_GRADIENT_NORM = 1.0
@@ -26,10 +25,10 @@ def schedule(step: int, steps: int) -> float:
 
 
 class Optimizer:
-    def __init__(self, model: Segmenter, settings: TrainSettings, hardware: Hardware, steps: int) -> None:
+    def __init__(self, task: Task, hardware: Hardware, steps: int) -> None:
         self.steps = steps
-        self.parameters = dict(model.named_parameters())
-        groups = [group for addition in model.additions for group in addition.parameter_groups(settings)]
+        self.parameters = {name: tensor for name, tensor in task.weights().items() if tensor.requires_grad}
+        groups = task.parameter_groups()
         self.adamw = torch.optim.AdamW(
             [{"params": own.parameters, "peak_lr": own.peak_lr, "weight_decay": own.weight_decay} for own in groups],
             fused=True,

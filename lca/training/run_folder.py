@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from lca.checkpoint import (
     BEST,
     FORMAT,
@@ -12,11 +14,11 @@ from lca.checkpoint import (
     SETTINGS,
     VERSION,
     Description,
+    copy_weights,
     encode_tensors,
     read_tensors,
     reporting_damage,
 )
-from lca.modeling.segmenter import Segmenter
 from lca.settings import TrainSettings
 from lca.training.optimizer import Optimizer
 from plap.errors import PlapError, bullets, require
@@ -33,7 +35,7 @@ class RunFolder:
         require("://" not in str(path), f"A run folder must be on a local or mounted disk, not at {path}.")
         self.path = user_path(path)
         self.files = Folder(self.path)
-        self.best_miou: float | None = None
+        self.best_score: float | None = None
 
     def check(self, identity: dict[str, Any]) -> None:
         """Refuse a folder that holds another run, or someone's other files."""
@@ -75,7 +77,7 @@ class RunFolder:
         """`identity` is what a resumed run must repeat; `locations` says where its inputs lay."""
         self.files.write(SETTINGS, json.dumps({**locations, "run": identity}, indent=2).encode(), durable=True)
 
-    def restore(self, model: Segmenter, optimizer: Optimizer) -> int:
+    def restore(self, weights: dict[str, Tensor], optimizer: Optimizer) -> int:
         """Load the last saved state, if any. Returns the number of steps already taken."""
         if not self._has_checkpoint():
             return 0
@@ -84,25 +86,27 @@ class RunFolder:
         )
         tensors, state = read_tensors(self.path / RESUME)
         with reporting_damage(self.path / RESUME):
-            model.load_state_dict({name: tensor for name, tensor in tensors.items() if ":" not in name})
+            copy_weights({name: tensor for name, tensor in tensors.items() if ":" not in name}, weights)
             optimizer.restore({name: tensor for name, tensor in tensors.items() if ":" in name}, state["optimizer"])
-            self.best_miou = state["best_miou"] if (self.path / BEST).exists() else None
+            self.best_score = state["best_miou"] if (self.path / BEST).exists() else None
             return state["step"]
 
-    def save(self, model: Segmenter, optimizer: Optimizer, description: Description, *, validates: bool) -> None:
+    def save(
+        self, weights: dict[str, Tensor], optimizer: Optimizer, description: Description, *, validates: bool
+    ) -> None:
         """The resume state goes last, so a crash in between only repeats some steps."""
-        checkpoint, miou = encode_tensors(model.state_dict(), description), description.validation_miou
-        improved = miou is not None and (self.best_miou is None or miou > self.best_miou)
+        checkpoint, score = encode_tensors(weights, description), description.validation_score
+        improved = score is not None and (self.best_score is None or score > self.best_score)
         if improved or not validates:
             self.files.write(BEST, checkpoint, durable=True)
-            self.best_miou = miou
+            self.best_score = score
         self.files.write(LAST, checkpoint, durable=True)
-        self.save_state(model, optimizer, description.step)
+        self.save_state(weights, optimizer, description.step)
 
-    def save_state(self, model: Segmenter, optimizer: Optimizer, step: int) -> None:
+    def save_state(self, weights: dict[str, Tensor], optimizer: Optimizer, step: int) -> None:
         moments, scale = optimizer.state()
-        state = {"format": FORMAT, "version": VERSION, "step": step, "best_miou": self.best_miou, "optimizer": scale}
-        self.files.write(RESUME, encode_tensors(model.state_dict() | moments, state), durable=True)
+        state = {"format": FORMAT, "version": VERSION, "step": step, "best_miou": self.best_score, "optimizer": scale}
+        self.files.write(RESUME, encode_tensors(weights | moments, state), durable=True)
 
 
 def _migrated(identity: dict[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         (number, position)
         for number, index in enumerate(indexes)
         for position, key in enumerate(index)
-        if key.objects or settings.method_spec.distils
+        if key.objects or settings.method_spec.distils or settings.method_spec.detects
     ]
     return TrainingData(sets, np.array(rows, np.int64), has_masks, tuple(map(photographs_digest, indexes)))
 

@@ -8,10 +8,12 @@ from typing import Any
 
 from lca.hardware import choose_hardware, explaining_memory
 from lca.modeling.additions.catalogue import unused_settings
-from lca.modeling.backbones.loading import load_backbone
-from lca.settings import DEFAULT_BACKBONE, HardwareOptions, RunOptions, TrainSettings
+from lca.settings import DEFAULT_BACKBONE, DEFAULT_DETECTOR, HardwareOptions, RunOptions, TrainSettings
+from lca.training.detection.task import DetectorTask
 from lca.training.run_folder import RunFolder
+from lca.training.segmenter_task import SegmenterTask
 from lca.training.selection import select_rows
+from lca.training.task import Task
 from lca.training.trainer import Trainer
 from lca.training.validation import Validation
 from plap.errors import refuse_unused
@@ -28,6 +30,7 @@ def train(
     out: str | Path | None = None,
     val_shards: Shards | None = None,
     backbone: str | Path = DEFAULT_BACKBONE,
+    detector: str | Path | None = None,
     progress: Progress = silent,
     **options: Any,
 ) -> Path:
@@ -38,20 +41,32 @@ def train(
     hardware_options, run_options = take(HardwareOptions, options), take(RunOptions, options)
     settings = TrainSettings(**options)
     refuse_unused(f"--method {settings.method}", **changed_fields(settings, unused_settings(settings)))
+    if settings.method_spec.detects:
+        refuse_unused(
+            "--method detector",
+            backbone=backbone != DEFAULT_BACKBONE,
+            compile=run_options.compile,
+            cache_gb=run_options.cache_gb,
+        )
+    else:
+        refuse_unused(f"--method {settings.method}", detector=detector)
     sets = [open_shards(location, "train") for location in one_or_several(shards)]
     held_out = None if val_shards is None else open_shards(val_shards, "val")
     data = select_rows(sets, held_out, settings)
     hardware = choose_hardware(**vars(hardware_options), distributed=True)
     folder = RunFolder(out or f"runs/{settings.method}")
-    frozen = load_backbone(backbone, settings.crop or settings.image_size, hardware)
-    validation = None
-    if held_out is not None:
-        whole = load_backbone(backbone, settings.image_size, hardware) if settings.crop else frozen
-        validation = Validation(held_out, whole, settings.protocol_spec, hardware)
-    trainer = Trainer(settings, data, validation, frozen, hardware, folder)
-    local_weights = user_path(backbone)
+    task: Task
+    if settings.method_spec.detects:
+        source_name, source = "detector", detector or DEFAULT_DETECTOR
+        task = DetectorTask(settings, data, source, hardware)
+    else:
+        source_name, source = "backbone", backbone
+        task = SegmenterTask(settings, data, source, hardware)
+    validation = None if held_out is None else Validation(held_out, hardware)
+    trainer = Trainer(settings, data, validation, task, hardware, folder)
+    local_weights = user_path(source)
     inputs = {
-        "backbone": str(local_weights.absolute() if local_weights.exists() else backbone),
+        source_name: str(local_weights.absolute() if local_weights.exists() else source),
         "shards": list(map(str, sets)),
         "val_shards": None if held_out is None else str(held_out),
     }

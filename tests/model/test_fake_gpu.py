@@ -9,6 +9,8 @@ import lca.inference.predict
 import lca.training.train
 from datasets_on_disk import generated, noise
 from fake_cuda import CUDA, fake_cuda
+from lca.checkpoint import read_checkpoint
+from lca.hardware import choose_hardware
 from lca.settings import METHODS
 from lca.training import trainer
 
@@ -22,7 +24,7 @@ def test_the_fake_gpu_refuses_a_tensor_that_was_left_on_the_cpu():
 
 
 @backbones
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if not method.detects])
 def test_training_and_validating(request, demo, quick, monkeypatch, backbone, method):
     losses = []
     # A backward pass needs a driver, and there are no values to save.
@@ -57,3 +59,12 @@ def test_predicting(request, trained, backbone):
         ]
         masks, _, logits = predictor.predict(np.array([[9, 9]]), np.array([1]), mask_input=np.zeros((1, 32, 32)))
     assert predictor.device == CUDA and made == [1, 2] and (masks.shape, logits.shape) == ((3, 32, 48), (3, 32, 32))
+
+
+@pytest.mark.parametrize("family", ["detr", "rf_detr"])
+def test_detecting(trained_detector, family):
+    """A detector's loss matches boxes by their values, so only its forward pass can run without any."""
+    run = read_checkpoint(trained_detector(family))
+    with fake_cuda(torch.bfloat16), torch.no_grad():
+        outputs = run.load_detector(choose_hardware()).candidates(torch.zeros(1, 3, 128, 128, device=CUDA))
+    assert [(part.device, part.dtype) for part in outputs] == [(CUDA, torch.float32)] * 2 + [(CUDA, torch.int64)]

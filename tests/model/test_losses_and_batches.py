@@ -11,6 +11,7 @@ from lca.data.prompts import draw_prompt
 from lca.modeling.placement import Framing
 from lca.training.batches import Batches
 from lca.training.losses import feature_loss, iou_head_loss, mask_losses, segmentation_loss
+from lca.training.order import Order
 from plap.pictures.masks import Rle
 from plap.seeding import Draws
 
@@ -95,7 +96,7 @@ def batches():
         rows = np.array([(0, index) for index in range(6)])
         settings = TrainSettings(protocol=protocol, instances=2, curriculum=0.5)
         framing = Framing(128, 128, protocol == "paper")
-        return Batches([shards], rows, settings, framing, steps=12, batch_size=3, **options)
+        return Batches(Order([shards], rows, settings, steps=12, batch_size=3, **options), framing)
 
     return make
 

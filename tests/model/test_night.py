@@ -27,6 +27,7 @@ from lca.training import batches
 from lca.training.batches import Batches
 from lca.training.crops import MOST_ZOOM, choose_crop
 from lca.training.losses import mask_matching_loss
+from lca.training.order import Order
 from plap import PlapError
 from plap.pictures.masks import Rle
 from plap.seeding import Draws
@@ -64,7 +65,7 @@ def test_a_crop_is_exposed_as_its_whole_picture_and_some_stay_clean():
     Path("dim.toml").write_text("luma = [6]\nlamp_share = [0]\nambient = [1]")
     shards = generated("demo", None, limit=1, severity="camera", camera="dim.toml")
     settings = TrainSettings(method="night", clean_weight=0.5)
-    batch = Batches([shards], np.array([[0, 0]]), settings, Framing(1024, 1024, True), 1, 12, crop_canvas=128)(0)
+    batch = Batches(Order([shards], np.array([[0, 0]]), settings, 1, 12), Framing(1024, 1024, True), crop_canvas=128)(0)
     lifted = lca.brighten(shards[0].variants[0].image.pixels())
     assert {key.variant for key in batch.keys[12:]} == {None, 0}
     for canvas, key in zip(batch.canvases[12:], batch.keys[12:], strict=True):
@@ -116,7 +117,7 @@ def test_a_run_on_crops_resumes_exactly_and_is_validated_and_used_at_full_size(d
     evaluation = lca.evaluate(demo[1], {"run": straight / "last.safetensors"}, precision="float32")
     mean = np.mean([row.miou for row in evaluation.results if row.model == "run"])
     stored = lca.checkpoint.read_checkpoint(straight / "last.safetensors").description
-    assert evaluation.settings["image_size"] == 256 and stored.validation_miou == pytest.approx(mean, abs=1e-4)
+    assert evaluation.settings["image_size"] == 256 and stored.validation_score == pytest.approx(mean, abs=1e-4)
 
 
 @pytest.mark.parametrize("backbone", ["tiny_sam", "tiny_sam2"])
@@ -185,7 +186,7 @@ def test_an_export_never_replaces_a_published_model(trained, tiny_sam2):
 
 
 def test_the_onnx_encoder_brightens(trained):
-    from lca.inference.onnx_graphs import agreement
+    from lca.inference.exports.sam_graphs import agreement
     from lca.inference.predictor import load_segmenter
 
     run = trained("night")

@@ -11,9 +11,9 @@ from segment_anything import SamPredictor
 import lca
 from datasets_on_disk import coco_document, files_in, generated, noise, save_export, save_image, save_json
 from lca.hardware import choose_hardware
-from lca.inference import onnx_graphs
 from lca.inference import predict as prediction
 from lca.inference.box_files import open_export, upright_boxes
+from lca.inference.exports import sam_graphs
 from lca.inference.predictor import load_segmenter
 from lca.modeling.backbones.sam_weights import read_sam
 from lca.settings import PredictSettings
@@ -125,9 +125,9 @@ def test_onnx_agrees_with_pytorch_in_portrait_and_landscape(request, cli, traine
     cli("lca export --format onnx --out onnx", run)
     model, framing = load_segmenter(run, None, None, choose_hardware("cpu", "float32"))
     for size in ((90, 61), (61, 90)):
-        assert onnx_graphs.agreement(model, framing, Path("onnx"), noise(0, *size)) >= 0.99
+        assert sam_graphs.agreement(model, framing, Path("onnx"), noise(0, *size)) >= 0.99
     stock, _ = load_segmenter(None, request.getfixturevalue(backbone), 128, choose_hardware("cpu", "float32"))
-    assert onnx_graphs.agreement(stock, framing, Path("onnx")) < 0.99  # so the check can fail
+    assert sam_graphs.agreement(stock, framing, Path("onnx")) < 0.99  # so the check can fail
 
     names = [own.name for own in onnxruntime.InferenceSession("onnx/decoder.onnx").get_inputs()]
     sams_own = ["image_embeddings", "point_coords", "point_labels", "mask_input", "has_mask_input", "orig_im_size"]

@@ -39,7 +39,10 @@ def trainers(monkeypatch):
     def record(self):
         original(self)
         made.append(
-            (self, *({k: v.clone() for k, v in own.state_dict().items()} for own in (self.model, self.backbone)))
+            (
+                self.task,
+                *({k: v.clone() for k, v in own.state_dict().items()} for own in (self.task.model, self.task.backbone)),
+            )
         )
 
     monkeypatch.setattr(trainer.Trainer, "__post_init__", record)

@@ -37,11 +37,12 @@ LAYERS = {
         "modeling",
         "data",
         "checkpoint",
-        "evaluation inference",
+        "inference",
+        "evaluation",
         "training",
         "reproduction",
     ],
-    "lca/modeling": ["placement outputs exposure", "backbones", "additions", "segmenter"],
+    "lca/modeling": ["placement outputs exposure hub", "backbones detector", "additions", "segmenter"],
 }
 """A part may import from earlier lines only, so the parts on one line do not know each other."""
 

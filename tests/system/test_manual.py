@@ -14,7 +14,7 @@ from plap_cli import lca_main, plap_main
 import lca
 import plap
 from datasets_on_disk import save_image, scene
-from lca.modeling.backbones import loading
+from lca.modeling.hub import Hub
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -33,8 +33,8 @@ def parse(line):
 
 
 @pytest.mark.parametrize("page", [own for own in PAGES if blocks(own, "python")], ids=lambda page: page.name)
-def test_a_pages_python_runs(page, trained, tiny_sam, monkeypatch):
-    monkeypatch.setattr(loading, "_download", lambda repository: tiny_sam)
+def test_a_pages_python_runs(page, trained, tiny_sam, tiny_detr, monkeypatch):
+    monkeypatch.setattr(Hub, "download", lambda hub, name: tiny_sam if hub.option == "backbone" else tiny_detr)
     monkeypatch.setenv("HF_DATASETS_CACHE", "cache")
     plap.generate("demo", split="val", limit=2, severity="night", out="shards/coco-val")
     shutil.copytree(trained("night"), "runs/night")

@@ -13,7 +13,7 @@ from segment_anything import SamPredictor
 import lca
 from datasets_on_disk import generated
 from lca.hardware import choose_hardware
-from lca.inference import onnx_graphs
+from lca.inference.exports import sam_graphs
 from lca.inference.predictor import load_segmenter
 from lca.modeling.backbones.sam_weights import read_sam
 from lca.training.optimizer import Optimizer
@@ -82,7 +82,7 @@ def test_real_sam_trains_labels_boxes_and_exports(cli, real_data, photographs):
 
     lca.export(run, format="onnx", out="onnx")
     model, framing = load_segmenter(run, None, None, choose_hardware("cpu", "float32"))
-    assert all(onnx_graphs.agreement(model, framing, Path("onnx"), pixels) >= 0.99 for pixels in photographs)
+    assert all(sam_graphs.agreement(model, framing, Path("onnx"), pixels) >= 0.99 for pixels in photographs)
 
 
 def test_float16_skips_none_of_the_first_steps(demo, monkeypatch):

@@ -1,20 +1,17 @@
 """Filling the page's template."""
 
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lca.evaluation.outcome import Evaluation
 from lca.evaluation.report import charts, findings, pictures
+from lca.evaluation.report.templates import render
 from lca.evaluation.scoring import Scoring
-from lca.evaluation.summary import BRIGHTENED, FULL_SIZE_STOCK, RESAMPLES, STOCK, UNTRAINED
+from lca.evaluation.summary import BRIGHTENED, FULL_SIZE_STOCK, STOCK, UNTRAINED
 from lca.hardware import Hardware
 from lca.modeling.segmenter import Segmenter
-
-TEMPLATE = Path(__file__).with_name("page.html")
 
 
 def render_report(
@@ -46,19 +43,12 @@ def render_report(
             "channels": channels,
         }
 
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "tone": findings.tone,
-        "points": lambda value: "–" if value is None else f"{100 * value:.1f}",
-    }
-    return environment.from_string(TEMPLATE.read_text("utf-8")).render(
+    return render(
+        "page.html",
         evaluation=evaluation,
         settings=evaluation.settings,
         models=models,
         prompt=prompts[0],
-        resamples=RESAMPLES,
         recoveries=findings.recoveries(evaluation),
         verdicts=[findings.verdict(evaluation, model, baseline) for model in compared for baseline in baselines],
         robustness=charts.robustness(evaluation, scores) if len(conditions) > 1 else None,

@@ -36,11 +36,11 @@ class Strip:
     """A caption and a data URI."""
 
 
-def _jpeg(pixels: Pixels) -> str:
+def jpeg_uri(pixels: Pixels) -> str:
     return data_uri(codecs.encode_jpeg(np.ascontiguousarray(pixels), 88, "444"), "jpeg")
 
 
-def _pixels(sample: Sample, variant: int) -> Pixels:
+def pixels_of(sample: Sample, variant: int) -> Pixels:
     return (sample.image if variant < 0 else sample.variants[variant].image).pixels()
 
 
@@ -62,7 +62,7 @@ def example(row: dict[str, Any], scoring: Scoring) -> Strip:
         *(Rle(sample.height, sample.width, row[k]) for k in ("stock_mask", "mask")),
     ]
     window = _window(Rle.union(rles))
-    crop = Image.fromarray(_pixels(sample, row["variant"])[window])
+    crop = Image.fromarray(pixels_of(sample, row["variant"])[window])
     scale = _PANEL / max(crop.size)
     pixels = np.array(crop.resize((max(1, round(crop.width * scale)), max(1, round(crop.height * scale)))))
     truth, stock, tuned = (resample(rle.decode()[window], pixels) for rle in rles)
@@ -72,7 +72,7 @@ def example(row: dict[str, Any], scoring: Scoring) -> Strip:
         for mask, shade in layers:
             out[mask] = 0.45 * out[mask] + 0.55 * np.array(shade)
         out[outline(truth, 2)] = _TRUTH
-        return _jpeg(out)
+        return jpeg_uri(out)
 
     return Strip(
         f"{row['category']} in {row['sample_id']}, {row['condition']}",
@@ -104,7 +104,7 @@ def attention(
     placement, truth = scoring.placement(sample), scoring.targets_of(sample).objects[row["instance"]].mask()
     strips, channels = [], {}
     for condition, variant in {CLEAN: -1, row["condition"]: row["variant"]}.items():
-        pixels = _pixels(sample, variant)
+        pixels = pixels_of(sample, variant)
         small = shrink(pixels, _PANEL)
         marked = small.copy()
         marked[outline(resample(truth, small), 2)] = _TRUTH
@@ -116,7 +116,7 @@ def attention(
             channels[condition] = gates.pop("channel").flatten().cpu().numpy()
             maps |= {f"{name} gate ({gate.min():.2f} to {gate.max():.2f})": gate for name, gate in gates.items()}
         panels = [(name, _heat(values, small, placement)) for name, values in maps.items()]
-        strips.append(Strip(f"{row['category']} in {sample.id}, {condition}", [("label", _jpeg(marked)), *panels]))
+        strips.append(Strip(f"{row['category']} in {sample.id}, {condition}", [("label", jpeg_uri(marked)), *panels]))
     return strips, channel_gate(channels, height=2.2) if channels else None
 
 
@@ -149,4 +149,4 @@ def _grad_cam(
 def _heat(values: Tensor, pixels: Pixels, placement: Placement) -> str:
     heat = placement.restore(values, pixels.shape[:2])[0, 0].cpu().numpy()
     colours = matplotlib.colormaps["turbo"]((heat - heat.min()) / (np.ptp(heat) or 1), bytes=True)[..., :3]
-    return _jpeg((0.4 * pixels + 0.6 * colours).astype(np.uint8))
+    return jpeg_uri((0.4 * pixels + 0.6 * colours).astype(np.uint8))

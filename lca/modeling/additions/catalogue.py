@@ -32,4 +32,6 @@ def unused_settings(settings: TrainSettings) -> list[str]:
     used = {field for name in method.additions for field in ADDITIONS[name].setting_names}
     optional = dict.fromkeys(field for addition in ADDITIONS.values() for field in addition.setting_names)
     unused = [field for field in optional if field not in used]
-    return [*unused, "consistency_weight" if method.distils else "distillation_weight"]
+    if method.detects:
+        return [*unused, "protocol", "image_size", "instances", "consistency_weight", "distillation_weight"]
+    return [*unused, "detector_size", "detector_lr", "consistency_weight" if method.distils else "distillation_weight"]

@@ -3,15 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-import xxhash
 from torch import Tensor, nn
 
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
+from lca.modeling.hub import Base
 from lca.modeling.placement import Framing
 from lca.protocols import STANDARD, Protocol
 
@@ -23,23 +22,6 @@ Features = tuple[Tensor, ...]
 
 _MEAN = (0.485, 0.456, 0.406)
 _STD = (0.229, 0.224, 0.225)
-
-
-@dataclass(frozen=True)
-class Base:
-    """The identity of the frozen weights."""
-
-    name: str
-    digest: str
-
-    @classmethod
-    def of(cls, name: str, weights: dict[str, Tensor]) -> Self:
-        # In float16, so that a half-precision copy of the weights counts as the same model.
-        digest = xxhash.xxh3_128()
-        for key in sorted(weights):
-            digest.update(key.encode())
-            digest.update(weights[key].detach().half().contiguous().numpy().data)
-        return cls(name, digest.hexdigest())
 
 
 class Backbone(nn.Module, ABC):

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lca.modeling.backbones.attention import attend
 from lca.modeling.backbones.base import Backbone, Features, output_heads
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
+from lca.modeling.hub import read_pretrained
 from lca.modeling.outputs import MULTIMASK, choose_output
-from plap.errors import PlapError, bullets, needs_extra, require
+from plap.errors import needs_extra
 
 with needs_extra("sam2"):
     import transformers
@@ -133,21 +133,4 @@ class _HieraAttention(nn.Module):
 
 
 def _read_model(folder: Path) -> Any:
-    # Meta's files describe the video model, and transformers would list every tensor that images do not need.
-    verbosity = transformers.logging.get_verbosity()
-    had_progress_bar = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        loaded: Any = transformers.Sam2Model.from_pretrained(
-            folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-        )
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise PlapError(f"Cannot load SAM 2.1 from {folder}: {error}") from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if had_progress_bar:
-            transformers.logging.enable_progress_bar()
-    model, report = loaded
-    require(not report["missing_keys"], f"{folder} lacks weights of SAM 2.1:{bullets(sorted(report['missing_keys']))}")
-    return model
+    return read_pretrained(transformers.Sam2Model, folder, "SAM 2.1")

@@ -1,10 +1,5 @@
 """The encoder and decoder as ONNX graphs, and the check that they agree with PyTorch."""
 
-import logging
-import warnings
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lca.inference.exports.graphs import check_picture, open_graph, save_graph
 from lca.inference.predictor import DropInSam, Predictor
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, FOREGROUND, PADDING, TOP_LEFT
 from lca.modeling.placement import Framing, Placement, Window, pad_to_canvas
 from lca.modeling.segmenter import Segmenter
-from plap.errors import needs_extra
 from plap.pictures.codecs import Pixels
-from plap.pictures.reading import ReadOptions
-from plap.sources.demo import DemoItem
-
-with needs_extra("onnx"):
-    import onnxruntime
-    import onnxscript  # noqa: F401 (torch.onnx needs it)
 
 ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
 DECODER_INPUTS = ("point_coords", "point_labels", "mask_input", "has_mask_input", "orig_im_size")
 DECODER_OUTPUTS = ("masks", "iou_predictions", "low_res_masks")
-OPSET = 18
 
 
 class _Graph(nn.Module):
@@ -60,18 +48,6 @@ class _Decoder(_Graph):
         return Placement(source, target, self.framing.canvas, self.framing.stretch).restore(logits), ious, logits
 
 
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
-
-
 def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
     names, side = model.backbone.feature_names, framing.canvas // 4
     image = torch.zeros(*framing.placement((300, 400)).target.size, 3, dtype=torch.uint8)
@@ -92,44 +68,19 @@ def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
     )
     points = {1: torch.export.Dim("num_points")}
 
-    with _quiet_exporter():
-        for name, graph, inputs, axes, input_names, output_names in (
-            (ENCODER, encoder, (image,), (image_axes,), ["image"], names),
-            (
-                DECODER,
-                _Decoder(model, framing).eval(),
-                (features, *prompts),
-                (({},) * len(names), points, points, {}, {}, {}),
-                [*names, *DECODER_INPUTS],
-                DECODER_OUTPUTS,
-            ),
-        ):
-            program = torch.onnx.export(
-                graph,
-                inputs,
-                dynamic_shapes=axes,
-                input_names=input_names,
-                output_names=output_names,
-                dynamo=True,
-                opset_version=OPSET,
-                verbose=False,
-            )
-            assert program
-            for node in program.model.graph.all_nodes():
-                node.metadata_props.clear()  # They hold stack traces, with the paths of the exporting computer.
-            program.save(folder / name)
+    save_graph(encoder, folder / ENCODER, (image,), (image_axes,), ["image"], names)
+    decoder_axes: Any = (({},) * len(names), points, points, {}, {}, {})
+    inputs = [*names, *DECODER_INPUTS]
+    save_graph(_Decoder(model, framing), folder / DECODER, (features, *prompts), decoder_axes, inputs, DECODER_OUTPUTS)
 
 
 def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels | None = None) -> float:
     """The lowest IoU between onnxruntime's masks and PyTorch's, over a box, a click and a click with a mask."""
     if pixels is None:
-        pixels = DemoItem("onnx-check", (), seed=0).load(Counter(), ReadOptions()).image.pixels()
-        pixels = pixels // 8 if model.brightens else pixels
+        pixels = check_picture(dark=model.brightens)
     height, width = size = pixels.shape[:2]
     placement = framing.placement(size)
-    encoder, decoder = (
-        onnxruntime.InferenceSession(folder / name, providers=["CPUExecutionProvider"]) for name in (ENCODER, DECODER)
-    )
+    encoder, decoder = open_graph(folder / ENCODER), open_graph(folder / DECODER)
     features = dict(
         zip(model.backbone.feature_names, encoder.run(None, {"image": placement.resize(pixels)}), strict=True)
     )

@@ -22,7 +22,7 @@ log = logging.getLogger("lca")
 
 SAM_WEIGHTS, TRANSFORMERS_WEIGHTS, BRIGHTEN = "sam.pth", "model.safetensors", "brighten.py"
 _TRAINABLE = ("image_encoder.", "vision_encoder.", "mask_decoder.")
-_MARK = "Written by lca export."
+MARK = "Written by lca export."
 
 
 def write_sam(model: Segmenter, framing: Framing, folder: Path) -> None:
@@ -31,9 +31,10 @@ def write_sam(model: Segmenter, framing: Framing, folder: Path) -> None:
     serialised = io.BytesIO()
     torch.save(weights, serialised)
     with zipfile.ZipFile(serialised, "a") as archive:
-        archive.comment = _MARK.encode()  # A .pth is a zip file, and this tells ours from anyone else's.
+        archive.comment = MARK.encode()  # A .pth is a zip file, and this tells ours from anyone else's.
     (folder / SAM_WEIGHTS).write_bytes(serialised.getbuffer())
-    _write_brightening(model, folder)
+    if model.brightens:
+        write_brightening(folder)
 
 
 def write_transformers(model: Segmenter, framing: Framing, folder: Path) -> None:
@@ -51,23 +52,24 @@ def write_transformers(model: Segmenter, framing: Framing, folder: Path) -> None
     written = set(map(backbone.name_in_stock, published))
     lost = [name for name in merged if name not in written and name.startswith(_TRAINABLE)]
     require(not lost, f"{backbone.path} names these tensors otherwise, so they cannot be replaced:{bullets(lost, 3)}")
-    (folder / TRANSFORMERS_WEIGHTS).write_bytes(save(weights, {"format": "pt", "note": _MARK}))
+    (folder / TRANSFORMERS_WEIGHTS).write_bytes(save(weights, {"format": "pt", "note": MARK}))
     shutil.copyfile(backbone.path / "config.json", folder / "config.json")
     with needs_extra("sam2"):
         backbone.processor().save_pretrained(folder)
-    _write_brightening(model, folder)
+    if model.brightens:
+        write_brightening(folder)
 
 
 def is_our_export(path: Path) -> bool:
     """The small files are known by the weights that are written beside them."""
     if path.name == BRIGHTEN:
-        return path.read_text("utf-8").startswith(f"# {_MARK}")
+        return path.read_text("utf-8").startswith(f"# {MARK}")
     with suppress(zipfile.BadZipFile, SafetensorError):
         if path.name == SAM_WEIGHTS:
             with zipfile.ZipFile(path) as archive:
-                return archive.comment == _MARK.encode()
+                return archive.comment == MARK.encode()
         with safe_open(path.with_name(TRANSFORMERS_WEIGHTS), "pt") as file:
-            return (file.metadata() or {}).get("note") == _MARK
+            return (file.metadata() or {}).get("note") == MARK
     return False
 
 
@@ -86,8 +88,7 @@ def _merged(model: Segmenter, framing: Framing, format: str) -> dict[str, Tensor
     return stock.state_dict()
 
 
-def _write_brightening(model: Segmenter, folder: Path) -> None:
+def write_brightening(folder: Path) -> None:
     """Weights cannot hold the step, so it goes beside them, as a file that imports nothing of ours."""
-    if model.brightens:
-        source = Path(exposure.__file__).read_text("utf-8")
-        (folder / BRIGHTEN).write_text(f"# {_MARK} Pass each picture through `brighten` first.\n{source}", "utf-8")
+    source = Path(exposure.__file__).read_text("utf-8")
+    (folder / BRIGHTEN).write_text(f"# {MARK} Pass each picture through `brighten` first.\n{source}", "utf-8")

@@ -1,0 +1,1 @@
+"""Scoring detectors: `lca evaluate --detector`."""

@@ -1,0 +1,1 @@
+"""`lca export`: a run in a form that needs none of our code."""

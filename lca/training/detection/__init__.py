@@ -1,0 +1,1 @@
+"""Training a detector: `lca train --method detector`."""

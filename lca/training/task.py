@@ -1,0 +1,52 @@
+"""What the training loop needs to know of the model that it trains."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from lca.modeling.additions.base import ParameterGroup
+from lca.modeling.hub import Base
+from lca.settings import RunOptions
+from lca.training.order import Order
+from lca.training.validation import Validation
+
+
+class Task(ABC):
+    metric: ClassVar[str]
+    """The name of the validation score."""
+    skips_parameters: ClassVar[bool] = False
+    """Whether a step may leave some parameters without a gradient."""
+
+    model: nn.Module
+    base: Base
+    config: dict[str, Any]
+    """The JSON values from which the model is built again on its base."""
+    image_size: int
+    """The size at which the model is used."""
+    default_length: int
+    """How many turns a run has, unless the settings say."""
+
+    @abstractmethod
+    def weights(self) -> dict[str, Tensor]:
+        """The trained tensors themselves, under the names that a checkpoint gives them."""
+
+    @abstractmethod
+    def parameter_groups(self) -> list[ParameterGroup]: ...
+
+    @abstractmethod
+    def batches(self, order: Order) -> Callable[[int], Any]:
+        """From a step to its batch, which has a method `to(device)`. It may run in another process."""
+
+    @abstractmethod
+    def objective(self, order: Order, first_step: int, options: RunOptions) -> nn.Module:
+        """From a batch to this process's part of each loss, by name. `total` is the one that is minimised."""
+
+    @abstractmethod
+    def score(self, validation: Validation) -> dict[str, float]:
+        """Scores from 0 to 1, whose mean chooses the best checkpoint."""
+
+    def scalars(self) -> dict[str, float]:
+        """What is logged beside the losses."""
+        return {}
