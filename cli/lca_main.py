@@ -231,7 +231,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 @option("--classes", metavar="LIST", help="Keep only these of the detector's classes.")
 @option("--box", metavar="X0,Y0,X1,Y1", multiple=True, callback=_numbers, help="One object's box; may be repeated.")
 @option("--point", metavar="X,Y[,0]", multiple=True, callback=_numbers, help="A click; `,0` marks background.")
-@option("--boxes", metavar="FILE", help="A COCO file of boxes, or a detector's COCO results.")
+@option("--boxes", metavar="PATH", help="A COCO file of boxes, a detector's COCO results, or YOLO's folder or YAML.")
 @option("--annotations", metavar="FILE", help="The COCO file that a detector's image and category ids refer to.")
 @option("--image-ids", type=Choice(IMAGE_IDS[:2]), help="What a detector's image ids are, where both would fit.")
 @option(
@@ -242,6 +242,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 @exif_masks_option
 @option("--category", default=PredictSettings.category, help="What to call the objects of --box, --point or no prompt.")
 @option("--out", metavar="DIR", default=PredictSettings.out, help="The folder to write.")
+@option("--format", type=Choice(["coco", "yolo"]), default=PredictSettings.format, help="The kind of dataset to write.")
 @option("--brighten/--no-brighten", default=True, help="Lift pictures that are dark all over before segmenting them.")
 @option("--overlays/--no-overlays", default=True, help="Also draw the masks over each image.")
 @option("--skip-bad", is_flag=True, help="Leave out images that cannot be read, instead of stopping.")
@@ -251,7 +252,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 @base_option
 @hardware_options
 def predict(**settings: Any) -> None:
-    """Segment images from a detector, boxes, points or nothing, into a COCO dataset with overlays."""
+    """Segment images from a detector, boxes, points or nothing, into a dataset with overlays."""
     with progress_bars() as progress:
         made = lca.predict(progress=progress, **settings)
     say(f"Wrote {made.annotations}: {made.masks:,} masks on {made.images:,} images.")

@@ -34,6 +34,7 @@ output_options = options(
     option("--format", type=Choice(["parquet", "coco"]), default="parquet", help="Layout of the shards."),
     option("--shard-size", type=int, help="Images in a shard.  [default: 64, or fewer if they are large]"),
     option("--limit", type=int, help="Take only the first N ids."),
+    option("--max-size", type=int, help="Shrink pictures and masks to at most this many pixels on the longer side."),
     option("--val-fraction", type=float, help="Hold this share out, writing OUT/train and OUT/val."),
     option("--group-by", metavar="REGEX", help="Keep ids in which this matches the same text on one side."),
     option("--skip-bad", is_flag=True, help="Leave out and count what cannot be read, instead of stopping."),
@@ -43,7 +44,11 @@ output_options = options(
     option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler."),
 )
 source_options = options(
-    option("--root", metavar="DIR", help="The dataset's folder.  [default: the usual places, or $PLAP_DATA]"),
+    option(
+        "--root",
+        metavar="PATH",
+        help="The dataset's folder or zip, or a video.  [default: the usual places, or $PLAP_DATA]",
+    ),
     option("--annotations", metavar="FILE", help="The COCO annotation file, where there are several."),
     option("--images", metavar="DIR", help="The folder of a COCO file's images, where it cannot be found."),
     option(
@@ -53,6 +58,7 @@ source_options = options(
         help="What iscrowd=1 means. auto: a crowd, except in CVAT's and supervision's exports.",
     ),
     exif_masks_option,
+    option("--every", type=int, help="Take every Nth frame of a video.  [default: 1]"),
 )
 capture_options = options(
     option("--scene-field", metavar="METRIC[.FIELD]", help="What names a Unity frame's scene, for --val-fraction."),
@@ -63,11 +69,11 @@ capture_options = options(
 @main.command(
     epilog=examples(
         "plap generate --dataset voc --severity 3",
-        "plap generate --dataset coco --root my-export --val-fraction 0.2 --out shards/mine",
+        "plap generate --root my-export.zip --val-fraction 0.2 --max-size 1280 --out shards/mine",
         "plap generate --dataset folder --root daytime-photos --camera camera.toml --variants 8",
     )
 )
-@option("--dataset", required=True, type=Choice([*FORMATS, "unity"]), help="The format of the dataset.")
+@option("--dataset", type=Choice([*FORMATS, "unity"]), help="The format of the dataset.  [default: recognised]")
 @source_options
 @option("--download", is_flag=True, help="Fetch VOC or COCO from its publisher first.")
 @capture_options
@@ -77,8 +83,14 @@ capture_options = options(
 @option("--seed", default=0, help="Decides every variant's lighting.")
 @option("--levels", metavar="FILE", help="A TOML file that replaces the levels, ranges and conflicts.")
 @option("--image-format", type=Choice(["jpeg", "png"]), help="The variants' file format.  [default: as their source]")
+@option(
+    "--store",
+    type=Choice(["pixels", "recipes"]),
+    default="pixels",
+    help="recipes: store no variant pictures, and draw each when it is read.",
+)
 @output_options
-def generate(dataset: str, scene_field: str | None, flip: bool, **settings: Any) -> None:
+def generate(dataset: str | None, scene_field: str | None, flip: bool, **settings: Any) -> None:
     """Relight a dataset's images and write the pairs as shards."""
     source: Any = dataset
     if dataset == "unity":
@@ -137,19 +149,42 @@ def ingest_unity(captures: tuple[str, ...], **settings: Any) -> None:
         "plap ingest-pairs --dataset coco --root day-export --csv pairs.csv",
     ),
 )
-@option("--dataset", required=True, type=Choice(list(FORMATS)), help="The format of the labelled set.")
+@option("--dataset", type=Choice(list(FORMATS)), help="The format of the labelled set.  [default: recognised]")
 @source_options
 @option("--variant", "variants", metavar="LEVEL=DIR", multiple=True, help="The same scenes under other light.")
 @option("--csv", metavar="FILE", help="Pairs, in the columns reference, variant and severity.")
 @option("--check-alignment/--no-check-alignment", default=True, help="Refuse photographs that do not line up.")
 @output_options
-def ingest_pairs(dataset: str, variants: tuple[str, ...], **settings: Any) -> None:
+def ingest_pairs(dataset: str | None, variants: tuple[str, ...], **settings: Any) -> None:
     """Store real photographs, with their counterparts under other light if there are any."""
     if not all("=" in variant for variant in variants):
         raise click.UsageError("--variant takes LEVEL=DIR, as in --variant night=photos/night.")
     folders = [(level, folder) for level, _, folder in (variant.partition("=") for variant in variants)]
     with progress_bars() as progress:
         shard_views.summary(plap.ingest_pairs(dataset, variants=folders, progress=progress, **settings))
+
+
+@main.command(
+    epilog=examples(
+        "plap export shards/mine --format yolo --out relit",
+        "plap export shards/coco-train shards/coco-val --format coco --severity night --out relit",
+    )
+)
+@click.argument("shards", metavar="SHARDS...", nargs=-1, required=True)
+@option("--format", type=Choice(["yolo", "coco"]), required=True, help="The kind of dataset to write.")
+@option("--out", metavar="DIR", required=True, help="The folder to write.")
+@option("--severity", metavar="LIST", help="Write only these levels beside clean; `clean` for none.")
+@option("--overwrite", is_flag=True, help="Replace an earlier export at OUT.")
+@workers_option
+def export(shards: tuple[str, ...], **settings: Any) -> None:
+    """Write shard sets as one ordinary dataset, with the variants as images of their own."""
+    with progress_bars() as progress:
+        made = plap.export(shards, progress=progress, **settings)
+    say(f"Wrote {made.folder}: {', '.join(f'{count:,} {split} images' for split, count in made.images.items())}.")
+    for reason, count in made.dropped.items():
+        say(f"  dropped  {count:,} × {reason}")
+    if made.polygon_loss.ious:
+        say(str(made.polygon_loss))
 
 
 @main.command("unity-rig", epilog=examples("plap unity-rig --viewpoints 16 --out unity-rig"))

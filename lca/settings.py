@@ -275,7 +275,7 @@ class PredictSettings:
     point: Any = ()
     """x and y, with a third number 0 for background: one point or several."""
     boxes: str | Path | None = None
-    """A COCO file of boxes, or a detector's results."""
+    """A COCO file of boxes, a detector's results, or YOLO labels."""
     annotations: str | Path | None = None
     image_ids: str | None = None
     detector: Any = None
@@ -287,6 +287,7 @@ class PredictSettings:
     exif_masks: ExifMasks | None = None
     category: str = "object"
     out: str | Path = "predictions"
+    format: str = "coco"
     overlays: bool = True
     skip_bad: bool = False
     overwrite: bool = False
@@ -297,6 +298,7 @@ class PredictSettings:
             "`boxes` names a file. Pass coordinates as `box`.",
         )
         require_choice("--image-ids", self.image_ids or "source", IMAGE_IDS[:2])
+        require_choice("--format", self.format, ("coco", "yolo"))
         require_choice("--exif-masks", self.exif_masks or "upright", get_args(ExifMasks))
         if self.detector is None:
             refuse_unused("no --detector", classes=self.classes)

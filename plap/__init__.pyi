@@ -2,6 +2,7 @@ from .errors import BadInput as BadInput
 from .errors import DamagedShards as DamagedShards
 from .errors import PlapError as PlapError
 from .jobs.calibrate import calibrate as calibrate
+from .jobs.export import export as export
 from .jobs.generate import generate as generate
 from .jobs.ingest_pairs import ingest_pairs as ingest_pairs
 from .jobs.preview import preview as preview

@@ -69,6 +69,11 @@ class Sample:
                 )
 
     @property
+    def stored_pictures(self) -> list[Picture]:
+        """The clean picture, and the variants that are more than a recipe."""
+        return [self.image, *(variant.image for variant in self.variants if variant.image.is_stored)]
+
+    @property
     def objects(self) -> list[Instance]:
         """The instances that are trained on and scored: all but the crowds."""
         return [instance for instance in self.instances if not instance.is_crowd]

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import av
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 from pycocotools import mask as coco_mask
@@ -39,6 +40,20 @@ def save_with_metadata(path, pixels, **options):
     path = save_image(path, pixels, exif=exif, xmp=SECRET, comment=SECRET, pnginfo=text, **options)
     path.write_bytes(path.read_bytes() + SECRET)
     return path
+
+
+def save_video(path, frames, rotation=0):
+    Path(path).parent.mkdir(exist_ok=True)
+    with av.open(path, "w") as container:
+        stream = container.add_stream("mpeg4", rate=5, height=len(frames[0]), width=frames[0].shape[1], bit_rate=10**7)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        container.mux(stream.encode())
+    if rotation:  # This is the track's matrix as a phone held upright writes it: a quarter turn clockwise.
+        data = bytearray(Path(path).read_bytes())
+        matrix = data.index(b"tkhd") + 44
+        data[matrix : matrix + 20] = np.array([0, 65536, 0, -65536, 0], ">i4").tobytes()
+        Path(path).write_bytes(data)
 
 
 def scene(seed=0, width=320, height=240):

@@ -26,7 +26,7 @@ class Fingerprint(NamedTuple):
 
     id: str
     hashes: list[bytes]
-    """Of its clean picture and of each variant, less their metadata."""
+    """Of its clean picture and of each stored variant, less their metadata."""
     look: bytes
     """The clean picture's signature, coarsely, which survives resizing and compression."""
 
@@ -80,8 +80,7 @@ class _Fingerprinter:
 
     def __call__(self, position: int) -> Fingerprint:
         sample = self.shards[position]
-        pictures = [sample.image, *(variant.image for variant in sample.variants)]
-        hashes = [xxhash.xxh3_64_digest(strip_metadata(picture.data)) for picture in pictures]
+        hashes = [xxhash.xxh3_64_digest(strip_metadata(picture.data)) for picture in sample.stored_pictures]
         return Fingerprint(sample.id, hashes, _pack(signature_of(sample.image.data)))
 
 

@@ -11,10 +11,8 @@ from lca.evaluation.summary import UNTRAINED
 from lca.settings import DEFAULT_TEACHER, EvalSettings, Named
 from plap.errors import refuse_unused, require, require_choice
 from plap.files import user_path
-from plap.lighting.levels import load_levels
 from plap.options import Words, one_or_several, split_words
-from plap.records import CLEAN
-from plap.shards.reader import ShardSet
+from plap.shards.reader import ShardSet, choose_conditions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +30,8 @@ class Plan:
 
 
 def make_plan(shards: ShardSet, models: Named, results: Named, settings: EvalSettings) -> Plan:
-    conditions = choose_conditions(shards, settings)
-    prompt_kinds = _pick("--prompt", settings.prompt, settings.protocol_spec.prompt_kinds, {})
+    conditions = choose_conditions([shards], settings.severity)
+    prompt_kinds = _prompt_kinds(settings.prompt, settings.protocol_spec.prompt_kinds)
     labelled = [position for position, key in enumerate(shards.index()) if key.objects]
     require(
         labelled or settings.teacher or shards.manifest.severities,
@@ -60,25 +58,10 @@ def make_plan(shards: ShardSet, models: Named, results: Named, settings: EvalSet
     )
 
 
-def choose_conditions(shards: ShardSet, settings: EvalSettings) -> list[str]:
-    """The clean pictures, then the levels that were asked for."""
-    levels = _pick("--severity", settings.severity, [CLEAN, *shards.manifest.severities], _level_numbers(shards))
-    return [CLEAN, *(name for name in levels if name != CLEAN)]
-
-
-def _level_numbers(shards: ShardSet) -> dict[str, str]:
-    """1 to 3, unless the set came from a levels file that numbers its own levels otherwise."""
-    paper = load_levels()
-    used = shards.manifest.settings.get("levels", {}).get("levels", {})
-    return paper.numbered if used.keys() <= paper.levels.keys() else {}
-
-
-def _pick(option: str, asked: Words | None, known: Sequence[str], aliases: dict[str, str]) -> list[str]:
-    if asked is None:
-        return list(known)
-    wanted = [aliases.get(word, word) for word in split_words(asked)]
+def _prompt_kinds(asked: Words | None, known: Sequence[str]) -> list[str]:
+    wanted = known if asked is None else split_words(asked)
     for word in wanted or [""]:
-        require_choice(option, word, known)
+        require_choice("--prompt", word, known)
     return [name for name in known if name in wanted]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -24,6 +24,15 @@ from plap.sources.options import SourceOptions
 class _Attributes(msgspec.Struct):
     rotation: float | None = None
     """CVAT's, in degrees about the box's centre."""
+
+
+@dataclass(frozen=True)
+class BoxItem(CocoItem):
+    """An image of a COCO file whose boxes, not its masks, are what is used."""
+
+    def check(self) -> dict[Path, Header]:
+        labelled_corners(self)
+        return super().check()
 
 
 def open_coco_boxes(annotations: Path, images: Path | None, settings: PredictSettings) -> Source:

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lca.data.detections import annotation_file, is_results_file
-from lca.inference.box_files import labelled_corners, open_coco_boxes, open_export, open_results
+from lca.inference.box_files import BoxItem, open_coco_boxes, open_export, open_results
+from lca.inference.yolo_boxes import is_yolo, open_yolo_boxes
 from lca.settings import PredictSettings
-from plap.errors import PlapError, require
+from plap.errors import PlapError, refuse_unused, require
 from plap.files import user_path
 from plap.options import one_or_several
 from plap.pictures.codecs import Picture
@@ -22,7 +23,7 @@ from plap.pictures.headers import Header
 from plap.pictures.reading import Photo, ReadOptions, photo_of, read_photo
 from plap.records import Category, Sample
 from plap.shards.reader import ShardSet
-from plap.sources.base import Dropped, Item, Source, ids_for, tidy_name
+from plap.sources.base import Dropped, Item, Source, UnusableItem, ids_for, tidy_name
 from plap.sources.coco.dataset import CocoItem
 from plap.sources.folder import FolderItem, open_folder
 from plap.sources.options import SourceOptions
@@ -46,16 +47,9 @@ class MemoryItem(Item):
         return Sample(id=self.id, image=photo, width=photo.header.width, height=photo.header.height)
 
 
-@dataclass(frozen=True)
-class BoxItem(CocoItem):
-    """An image of a COCO file whose boxes, not its masks, are what is used."""
-
-    def check(self) -> dict[Path, Header]:
-        labelled_corners(self)
-        return super().check()
-
-
 def read_item(item: Item, options: ReadOptions) -> Photo:
+    if isinstance(item, UnusableItem):
+        raise item.problem
     return photo_of(item.image, item.id) if isinstance(item, MemoryItem) else read_photo(item.files[0], options)
 
 
@@ -71,7 +65,10 @@ def open_inputs(images: Images | None, settings: PredictSettings) -> Source:
 
 
 def _with_boxes(given: list[Any], boxes: Path, settings: PredictSettings) -> Source:
-    if not is_results_file(boxes):
+    if is_yolo(boxes):
+        refuse_unused("YOLO's labels", annotations=settings.annotations, image_ids=settings.image_ids)
+        source = open_yolo_boxes(boxes, _image_folder(given), settings.exif_masks)
+    elif not is_results_file(boxes):
         source = open_export(boxes, _image_folder(given), settings)
     elif settings.annotations:
         annotations = user_path(settings.annotations).absolute()
@@ -80,9 +77,10 @@ def _with_boxes(given: list[Any], boxes: Path, settings: PredictSettings) -> Sou
     else:
         require(given, f"{boxes} names images only by id. Give their folder, or their COCO file as --annotations.")
         source = open_results(boxes, _list_images(given), settings)
-    has_scores = any(entry.score is not None for item in source.items for entry in vars(item)["annotations"])
+    items = [BoxItem(**vars(item)) if isinstance(item, CocoItem) else item for item in source.items]
+    has_scores = any(entry.score is not None for item in items for entry in getattr(item, "annotations", ()))
     require(has_scores or not settings.min_score, f"--min-score would have no effect, since {boxes} has no scores.")
-    return replace(source, items=[BoxItem(**vars(item)) for item in source.items])
+    return replace(source, items=items)
 
 
 def _image_folder(given: list[Any]) -> Path | None:

@@ -1,16 +1,14 @@
 """What `lca predict` writes: upright images, overlays, and a COCO file in the layout that CVAT imports."""
 
-import json
 import logging
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import xxhash
-
-from lca.settings import MODEL_LABELLED, PREDICTED_ANNOTATIONS
-from plap.errors import PlapError, bullets, require
-from plap.files import LITTER, PREDICTIONS_MARK, WORK, Destination, refuse_foreign
+from lca.settings import MODEL_LABELLED, PREDICTED_ANNOTATIONS, PredictSettings
+from plap.errors import require
+from plap.exporting.ledger import Ledger, write_file
+from plap.exporting.yolo import DATA_YAML, PolygonLoss, class_names, data_yaml, label_text
+from plap.files import PREDICTIONS_MARK, Destination
 from plap.pictures import codecs
 from plap.pictures.masks import Rle
 from plap.pictures.overlay import for_viewing, overlay, shrink
@@ -19,10 +17,11 @@ from plap.shards.coco_document import CocoDocument, mask_fields
 from plap.sources.base import Item, Source
 from plap.sources.coco.dataset import CocoItem
 from plap.sources.coco.document import key
-from plap.text_files import read_json
 
 log = logging.getLogger("lca")
 
+LISTINGS = {"coco": PREDICTED_ANNOTATIONS, "yolo": DATA_YAML}
+"""The file that describes the dataset. It is written last."""
 _OVERLAY_SIDE = 1600
 
 
@@ -34,48 +33,17 @@ class Prediction(NamedTuple):
     is_crowd: bool = False
 
 
-def check_folder(folder: Path, inputs: list[Path], overwrite: bool) -> Destination:
-    inside = [path for path in inputs if path.resolve().is_relative_to(folder.resolve())]
-    require(not inside, f"--out {folder} holds files to be read. Choose another.{bullets(inside, 3)}")
-    what, ledger = "an earlier prediction", _read_ledger(folder)
-    if folder.is_dir() and not (folder / PREDICTIONS_MARK).exists():
-        refuse_foreign(folder, what, [path.name for path in folder.iterdir() if not path.name.startswith(WORK)])
-
-    def is_ours(path: Path) -> bool:
-        hashes = ledger.get(path.relative_to(folder).as_posix(), [])
-        return path.name in (PREDICTIONS_MARK, *LITTER) or _hash(path.read_bytes()) in hashes
-
-    names = [PREDICTIONS_MARK, "images", "overlays", "annotations", PREDICTED_ANNOTATIONS]
-    destination = Destination(folder=folder, what=what, names=names, is_ours=is_ours, overwrite=overwrite)
-    destination.check()
-    return destination
-
-
-def _hash(data: bytes) -> str:
-    return xxhash.xxh3_64_hexdigest(data)
-
-
-def _read_ledger(folder: Path) -> dict[str, list[str]]:
-    """The hashes of what was written there, by name. The folder's mark holds them."""
-    with suppress(PlapError):
-        return read_json(folder / PREDICTIONS_MARK, "a list of hashes", dict[str, list[str]])
-    # Where the mark is empty, the annotation file says which files are ours.
-    with suppress(PlapError, LookupError, TypeError, AttributeError):
-        document = read_json(folder / PREDICTED_ANNOTATIONS, "a COCO file")
-        if document["info"]["description"].startswith(MODEL_LABELLED):
-            images = [PurePosixPath(image["file_name"]) for image in document["images"]]
-            names = [
-                PREDICTED_ANNOTATIONS,
-                *(f"images/{own}" for own in images),
-                *(f"overlays/{own.with_suffix('.jpg')}" for own in images),
-            ]
-            return {name: [_hash((folder / name).read_bytes())] for name in names if (folder / name).is_file()}
-    return {}
+def check_folder(folder: Path, inputs: list[Path], settings: PredictSettings) -> tuple[Ledger, Destination]:
+    ledger = Ledger(folder, PREDICTIONS_MARK, "an earlier prediction")
+    names = ["images", "overlays", "labels", "annotations", *LISTINGS.values(), LISTINGS[settings.format]]
+    return ledger, ledger.destination(names, inputs, settings.overwrite)
 
 
 class PredictionWriter:
-    def __init__(self, source: Source, made_by: str, draft: Path, overlays: bool) -> None:
-        self.draft, self.overlays = draft, overlays
+    def __init__(self, source: Source, made_by: str, draft: Path, settings: PredictSettings) -> None:
+        self.draft, self.overlays, self.is_yolo = draft, settings.overlays, settings.format == "yolo"
+        self.yolo_classes = class_names(source.categories, from_yolo=source.dataset == "yolo")
+        self.polygon_loss = PolygonLoss()
         self.hashes: dict[str, str] = {}
         self.categories = _numbered_categories(source)
         image_ids = {item.image.id for item in source.items if isinstance(item, CocoItem)}
@@ -93,6 +61,14 @@ class PredictionWriter:
         self._write(f"images/{file_name}", photo.data)
         if self.overlays:
             self._write(f"overlays/{item.id}.jpg", self._draw_overlay(photo, predictions))
+        if self.is_yolo:
+            names = [self.categories[own.category_id]["name"] for own in predictions]
+            objects = [
+                (self.yolo_classes.index(name), own.rle)
+                for name, own in zip(names, predictions, strict=True)
+                if not own.is_crowd
+            ]
+            self._write(f"labels/{item.id}.txt", label_text(objects, self.polygon_loss))
 
         document = self.document
         listed = item.image if isinstance(item, CocoItem) else None
@@ -103,14 +79,15 @@ class PredictionWriter:
             number, category_id = len(document.annotations) + 1, self.categories[source_category]["id"]
             document.add_annotation(number, category_id, mask_fields(rle), is_crowd, score=round(score, 4))
 
-    def finish(self, folder: Path) -> None:
-        """`folder` is where the draft will be published."""
+    def finish(self, ledger: Ledger) -> None:
         require(self.document.images, "No image could be used, so nothing was written.")
-        self._write(PREDICTED_ANNOTATIONS, self.document.encode())
-        # The mark is published first. It knows the earlier files too, in case that is as far as publishing gets.
-        earlier = _read_ledger(folder)
-        ledger = {name: [digest, *earlier.get(name, [])[:1]] for name, digest in self.hashes.items()}
-        self._write(PREDICTIONS_MARK, json.dumps(ledger).encode())
+        if self.is_yolo:
+            self._write(DATA_YAML, data_yaml(self.yolo_classes, {"train": "images"}, self.document.info["description"]))
+        else:
+            self._write(PREDICTED_ANNOTATIONS, self.document.encode())
+        if self.polygon_loss.ious:
+            log.info("%s", self.polygon_loss)
+        ledger.write(self.draft, self.hashes)
 
     def _draw_overlay(self, photo: Photo, predictions: list[Prediction]) -> bytes:
         largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
@@ -120,10 +97,7 @@ class PredictionWriter:
         return codecs.encode(overlay(backdrop, masks, captions), "jpeg")
 
     def _write(self, name: str, data: bytes) -> None:
-        path = self.draft / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-        self.hashes[name] = _hash(data)
+        self.hashes |= write_file(self.draft, name, data)
 
 
 def _numbered_categories(source: Source) -> dict[str, dict[str, Any]]:

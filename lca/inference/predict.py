@@ -14,11 +14,11 @@ from lca.hardware import explaining_memory
 from lca.inference.box_files import upright_boxes
 from lca.inference.inputs import UNNAMED, Images, open_inputs, read_item
 from lca.inference.instances import InstanceSegmenter, as_predictor, load_detector
-from lca.inference.output_folder import Prediction, PredictionWriter, check_folder
+from lca.inference.output_folder import LISTINGS, Prediction, PredictionWriter, check_folder
 from lca.inference.predictor import Predictor
 from lca.inference.prompting import prompts_at_a_time, segment_prompts
 from lca.modeling.detector.classes import UNUSED_LABEL
-from lca.settings import MIN_DETECTION_SCORE, PREDICTED_ANNOTATIONS, PredictSettings
+from lca.settings import MIN_DETECTION_SCORE, PredictSettings
 from plap.errors import BadInput, bullets, require
 from plap.files import user_path
 from plap.options import take
@@ -41,7 +41,9 @@ _FEATURE_CELL = 16  # One image feature stands for a patch of this side in the m
 class Predictions:
     """It stands for its folder wherever a path is wanted, as in `plap.generate("coco", root=predictions)`."""
 
+    folder: Path
     annotations: Path
+    """The COCO file, or YOLO's YAML."""
     images: int
     masks: int
     dropped: dict[str, int]
@@ -49,7 +51,7 @@ class Predictions:
     """Each prompt that gave no mask, with its image and the reason."""
 
     def __fspath__(self) -> str:
-        return str(self.annotations.parents[1])
+        return str(self.folder)
 
 
 @explaining_memory("Use a smaller --image-size, or --device cpu.")
@@ -65,10 +67,10 @@ def predict(
     source = open_inputs(images, settings)
     folder = user_path(settings.out)
     label_files = [user_path(path) for path in (settings.boxes, settings.annotations) if path]
-    destination = check_folder(
-        folder, [*label_files, *(path for item in source.items for path in item.files)], settings.overwrite
+    ledger, destination = check_folder(
+        folder, [*label_files, *(path for item in source.items for path in item.files)], settings
     )
-    dropped = source.dropped + check_items(source.items, reading, settings.skip_bad, progress)
+    dropped = source.dropped + check_items(source.items, reading, settings.skip_bad, progress).dropped
 
     with destination.draft() as draft:
         predictor, finder = _models(model, settings.detector, options)
@@ -77,7 +79,7 @@ def predict(
         if finder:
             source = replace(source, categories=list(job.categories.values()))
             made_by += f", found by {finder.detector.base.name}"
-        writer = PredictionWriter(source, made_by, draft, settings.overlays)
+        writer = PredictionWriter(source, made_by, draft, settings)
         for done, item in enumerate(source.items, 1):
             try:
                 photo = read_item(item, reading)
@@ -88,11 +90,12 @@ def predict(
                 log.warning("Skipped. %s", problem)
                 dropped[problem.reason] += 1
             progress("Predicting", done, len(source.items))
-        writer.finish(folder)
+        writer.finish(ledger)
     if job.without_mask:
         log.warning("These prompts gave no mask:%s", bullets(job.without_mask, 20))
     return Predictions(
-        folder / PREDICTED_ANNOTATIONS,
+        folder,
+        folder / LISTINGS[settings.format],
         len(writer.document.images),
         len(writer.document.annotations),
         dict(+dropped),

@@ -7,8 +7,9 @@ from collections.abc import Collection, Hashable
 import torch
 from torch import Tensor
 
-from lca.hardware import Hardware, host_memory, moved
+from lca.hardware import Hardware, moved
 from lca.modeling.backbones.base import Activations, Backbone
+from plap.memory import host_memory
 
 _GPU_RESERVE = 14 * 2**30  # This many bytes are left to training itself.
 _WORTH_THE_GPU = 8 * 2**30

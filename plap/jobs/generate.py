@@ -11,16 +11,22 @@ import msgspec
 from plap.errors import refuse_unused, require, require_choice
 from plap.lighting.camera_ranges import CameraRanges, load_camera
 from plap.lighting.levels import Levels, load_levels
-from plap.lighting.recipes import sample_recipe
+from plap.lighting.recipes import Recipe, sample_recipe, variant_format
 from plap.options import Words, take
 from plap.pictures import codecs
-from plap.pictures.codecs import ImageFormat, Picture
+from plap.pictures.codecs import ImageFormat, Picture, Pixels
 from plap.records import Sample, Variant
+from plap.shards.drawn import DrawnPicture, SharedPicture
 from plap.shards.reader import ShardSet
 from plap.sources.base import Source
-from plap.sources.formats import open_dataset
+from plap.sources.checking import warn_if_dark
+from plap.sources.opening import open_dataset
 from plap.sources.options import SourceOptions
 from plap.writing.output import Output
+
+_DRAWING_BYTES = {"dusk": 45, "camera": 60}
+"""The peak memory of drawing a level, for each pixel."""
+_CODED_BYTES = 5
 
 
 @dataclass(frozen=True)
@@ -33,24 +39,32 @@ class Relight:
     seed: int
     image_format: ImageFormat | None
     camera: CameraRanges = field(default_factory=CameraRanges)
+    store: str = "pixels"
 
     def __post_init__(self) -> None:
         require(self.variants >= 1, "--variants must be at least 1.")
         require_choice("--image-format", self.image_format or "png", ("jpeg", "png"))
+        require_choice("--store", self.store, ("pixels", "recipes"))
+        refuse_unused("--store recipes", image_format=self.store == "recipes" and self.image_format)
 
     def __call__(self, sample: Sample) -> Sample:
-        from plap.lighting.render import render  # Only the workers pay for loading Numba.
-
-        pixels = sample.image.pixels()
-        variants = []
+        clean, variants = SharedPicture(sample.image.data), []
+        pixels = sample.image.pixels() if self.store == "pixels" else None
         for severity in self.severities:
-            # `camera` ends with its own compression, and a second one would wipe out its faint noise.
-            image_format = self.image_format or ("png" if severity == "camera" else sample.image.source_format)
+            image_format = self.image_format or variant_format(severity, sample.image.source_format)
             for index in range(self.variants):
                 recipe = sample_recipe(self.levels, severity, self.seed, sample.id, index, self.camera)
-                picture = Picture(codecs.encode(render(pixels, recipe), image_format))
+                picture = DrawnPicture(clean, recipe) if pixels is None else _drawn(pixels, recipe, image_format)
                 variants.append(Variant(severity, picture, recipe, index))
         return replace(sample, variants=tuple(variants))
+
+    @property
+    def bytes_per_pixel(self) -> float:
+        if self.store == "recipes":
+            return 0
+        # A sample's coded variants are all held at once, and Parquet's writer copies them.
+        coded = _CODED_BYTES * self.variants * len(self.severities)
+        return coded + max(_DRAWING_BYTES.get(severity, 5) for severity in self.severities)
 
     def settings(self) -> dict[str, Any]:
         """What the manifest records, and a resumed run must repeat."""
@@ -64,11 +78,18 @@ class Relight:
             "image_format": self.image_format,
             "levels": msgspec.to_builtins(Levels(used, self.levels.conflicts)),
             **camera,
+            **({"store": self.store} if self.store == "recipes" else {}),
         }
 
 
+def _drawn(pixels: Pixels, recipe: Recipe, image_format: ImageFormat) -> Picture:
+    from plap.lighting.render import render  # Only the workers pay for loading Numba.
+
+    return Picture(codecs.encode(render(pixels, recipe), image_format))
+
+
 def generate(
-    dataset: str | Source,
+    dataset: str | Source | None = None,
     *,
     severity: Words | None = None,
     variants: int = 1,
@@ -76,11 +97,13 @@ def generate(
     levels: str | Path | None = None,
     camera: str | os.PathLike[str] | None = None,
     image_format: ImageFormat | None = None,
+    store: str = "pixels",
     **options: Any,
 ) -> dict[str, ShardSet]:
     """Write `variants` relit copies of each image at each severity. Returns the shard sets by split.
 
-    `options` are the fields of `SourceOptions` and `Output`. Calling it again resumes an interrupted run.
+    Without `dataset`, the format of `root` is recognised. `options` are the fields of `SourceOptions` and `Output`.
+    Calling it again resumes an interrupted run.
     """
     output = take(Output, options)
     variants, seed = operator.index(variants), operator.index(seed)
@@ -88,8 +111,13 @@ def generate(
     severities = known_levels.resolve("camera" if camera and severity is None else severity)
     refuse_unused("a --severity that leaves out camera", camera=camera and "camera" not in severities)
     ranges = load_camera(camera) if camera else CameraRanges()
-    relight = Relight(known_levels, severities, variants, seed, image_format, ranges)
-    source = open_dataset(dataset, SourceOptions(**options, count=output.limit, seed=seed))
-    source = replace(source, severities=relight.severities, most_variants=variants * len(relight.severities))
-    with output.start_workers() as workers:
+    relight = Relight(known_levels, severities, variants, seed, image_format, ranges, store)
+    require(
+        store == "pixels" or output.format == "parquet",
+        "A COCO file needs its pictures, so --store recipes needs --format parquet.",
+    )
+    source_options = SourceOptions(**options, count=output.limit, seed=seed, progress=output.progress)
+    with open_dataset(dataset, source_options) as source, output.start_workers() as workers:
+        warn_if_dark(source.items)
+        source = replace(source, severities=severities, most_variants=variants * len(severities))
         return output.write(source, relight.settings(), workers, transform=relight)

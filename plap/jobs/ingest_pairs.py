@@ -12,7 +12,8 @@ from plap.files import user_path
 from plap.options import take
 from plap.shards.reader import ShardSet
 from plap.sources.base import Source, tidy_name
-from plap.sources.formats import FORMATS, open_dataset
+from plap.sources.formats import FORMATS
+from plap.sources.opening import open_dataset
 from plap.sources.options import SourceOptions
 from plap.sources.pairs.counterparts import Counterpart, PairOptions, with_counterparts
 from plap.sources.pairs.matching import Match, References, match_csv, match_folder, variant_level
@@ -22,7 +23,7 @@ log = logging.getLogger("plap")
 
 
 def ingest_pairs(
-    dataset: str,
+    dataset: str | None = None,
     *,
     variants: Mapping[str, str | Path] | Iterable[tuple[str, str | Path]] = (),
     csv: str | Path | None = None,
@@ -35,16 +36,20 @@ def ingest_pairs(
     Returns the shard sets by split.
     """
     output = take(Output, options)
-    source_options = SourceOptions(**options)
+    source_options = SourceOptions(**options, count=output.limit, progress=output.progress)
     pairing = PairOptions(trust_rotation=source_options.exif_masks == "upright", check_alignment=check_alignment)
-    if dataset in FORMATS and "exif_masks" not in FORMATS[dataset].options:
+    if dataset and dataset in FORMATS and "exif_masks" not in FORMATS[dataset].options:
         source_options.exif_masks = None  # Here the option only vouches for the counterparts' rotations.
     named = variants.items() if isinstance(variants, Mapping) else variants
     folders = [(variant_level(name), user_path(location).resolve()) for name, location in named]
-    source = open_dataset(dataset, source_options)
-    if dataset == "folder":
-        source = _outside(source, [folder for _, folder in folders])
+    with open_dataset(dataset, source_options) as source, output.start_workers() as workers:
+        paired = _paired(source, folders, csv, pairing)
+        return output.write(paired, {"producer": "ingest-pairs", "severity": paired.severities}, workers)
 
+
+def _paired(source: Source, folders: list[tuple[str, Path]], csv: str | Path | None, pairing: PairOptions) -> Source:
+    if source.dataset == "folder":
+        source = _outside(source, [folder for _, folder in folders])
     references = References(source)
     matches = [match for level, folder in folders for match in match_folder(references, level, folder)]
     if csv:
@@ -55,9 +60,7 @@ def ingest_pairs(
     unmatched = Counter({"photograph without a reference": sum(not match.ids for match in matches)})
     source = replace(source, dropped=source.dropped + unmatched)
 
-    source = with_counterparts(source, _by_sample(matches, source), levels, pairing)
-    with output.start_workers() as workers:
-        return output.write(source, {"producer": "ingest-pairs", "severity": source.severities}, workers)
+    return with_counterparts(source, _by_sample(matches, source), levels, pairing)
 
 
 def _warn_of_gaps(source: Source, matches: list[Match], levels: list[str]) -> None:

@@ -8,6 +8,7 @@ from plap.errors import require
 from plap.lighting.camera_ranges import CameraRanges
 from plap.lighting.levels import Levels
 from plap.lighting.operations import PARAMETERS
+from plap.pictures.codecs import ImageFormat
 from plap.seeding import Draws
 
 Operation = dict[str, Any]
@@ -139,3 +140,8 @@ def _camera(ranges: CameraRanges, draws: Draws) -> Operation:
 
 
 _CAMERAS: dict[str, Callable[[Draws], Operation]] = {"dusk": _dusk, "night": _night}
+
+
+def variant_format(severity: str, source_format: ImageFormat) -> ImageFormat:
+    """`camera` ends with its own compression, and a second one would wipe out its faint noise."""
+    return "png" if severity == "camera" else source_format

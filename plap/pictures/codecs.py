@@ -1,7 +1,7 @@
 """The two picture formats that shards hold."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 import imagecodecs
 import numpy as np
@@ -26,6 +26,11 @@ def decode(data: bytes) -> Pixels:
     return np.ascontiguousarray(imagecodecs.png_decode(data)[..., :3])
 
 
+def check_jpeg(data: bytes) -> None:
+    """Raise what `decode` would. Reading the smallest grey version meets every coded byte, and is quicker."""
+    simplejpeg.decode_jpeg(data, colorspace="GRAY", min_height=1, min_width=1, min_factor=8)
+
+
 def encode(pixels: Pixels, image_format: ImageFormat) -> bytes:
     if image_format == "jpeg":
         return encode_jpeg(pixels, JPEG_QUALITY, "444")
@@ -43,6 +48,8 @@ class Picture:
     """An encoded image, upright and with no orientation tag."""
 
     data: bytes = field(repr=False)
+    is_stored: ClassVar[bool] = True
+    """False for a variant that is drawn from its recipe when it is read."""
 
     @property
     def format(self) -> ImageFormat:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pycocotools import mask as coco_mask
 
 
@@ -25,6 +26,17 @@ class Rle:
     @classmethod
     def from_mask(cls, mask: NDArray[Any]) -> Self:
         return cls.from_coco(coco_mask.encode(np.asfortranarray(mask, dtype=np.uint8)))
+
+    @classmethod
+    def from_window(cls, mask: NDArray[Any], top: int, left: int, height: int, width: int) -> Self:
+        """A height x width mask that is empty but for `mask`, at a cost that depends on `mask` alone."""
+        # Counting down each column, with a blank pixel at both ends, finds where runs start and stop.
+        columns, rows = np.nonzero(np.diff(mask.T.astype(bool), axis=1, prepend=False, append=False))
+        edges = (columns + left) * height + rows + top
+        # A run that reaches the bottom of one column may go on at the top of the next.
+        joints = np.flatnonzero(edges[1:] == edges[:-1])
+        runs = np.diff(np.delete(edges, np.concatenate([joints, joints + 1])), prepend=0, append=height * width)
+        return cls.from_runs(runs if runs[-1] else runs[:-1], height, width)
 
     @classmethod
     def from_runs(cls, runs: Sequence[int] | NDArray[np.int64], height: int, width: int) -> Self:
@@ -71,6 +83,32 @@ class Rle:
         runs = self.runs()
         values = (np.arange(runs.size) & 1).astype(bool)
         return np.repeat(values, runs).reshape(self.width, self.height).T
+
+    def window(self) -> tuple[NDArray[np.bool_], int, int]:
+        """The part of the mask within its box, and that box's top and left."""
+        left, top, width, height = self.box
+        runs = self.runs()
+        starts, lengths = runs.cumsum()[:-1:2], runs[1::2]
+        # A run crosses from one column to the next only if the box has the full height, so none leaves the box.
+        columns, rows = np.divmod(starts[lengths > 0], self.height)
+        starts = (columns - left) * height + rows - top
+        edges = np.column_stack([starts, starts + lengths[lengths > 0]]).ravel()
+        runs = np.diff(edges, prepend=0, append=width * height)
+        return np.repeat(np.arange(runs.size) % 2 == 1, runs).reshape(width, height).T, top, left
+
+    def resized(self, height: int, width: int) -> "Rle":
+        """A pixel is set if the mask covers half of it."""
+        mask, top, left = self.window()
+        if not mask.size:
+            return Rle.from_window(mask, 0, 0, height, width)
+        origin, scales = np.array([top, left]), np.array([self.height / height, self.width / width])
+        first = np.floor(origin / scales).astype(int)
+        last = np.minimum(np.ceil((origin + mask.shape) / scales).astype(int), [height, width])
+        margin = int(scales.max()) + 2
+        (y0, x0), (y1, x1) = (corner * scales - origin + margin for corner in (first, last))
+        padded = Image.fromarray(np.pad(mask, margin) * np.uint8(255))
+        coverage = padded.resize((last - first)[::-1].tolist(), Image.Resampling.BOX, (x0, y0, x1, y1))
+        return Rle.from_window(np.asarray(coverage) >= 128, first[0], first[1], height, width)
 
     def iou(self, other: "Rle") -> float:
         return float(coco_mask.iou([self.to_coco()], [other.to_coco()], [0])[0][0])

@@ -1,5 +1,7 @@
 """Reading users' image files into upright 8-bit RGB pictures."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,8 @@ class ReadOptions:
     """Leave EXIF data, GPS positions included, in the files that are stored as they are."""
     ignore_alpha: bool = False
     """For Unity's renders, whose alpha is not transparency."""
+    needs_pixels: bool = True
+    """Otherwise a JPEG that is stored as it is gets only a check for damage."""
 
     def __post_init__(self) -> None:
         require(self.white_level is None or self.white_level >= 1, "--white-level must be at least 1.")
@@ -44,7 +48,7 @@ class ReadOptions:
 class Photo(Picture):
     """A picture just read from a user's file, which keeps its pixels so that they are decoded once."""
 
-    decoded: Pixels = field(repr=False, compare=False)
+    decoded: Pixels | None = field(repr=False, compare=False)
     header: Header
     lossy: bool
 
@@ -53,7 +57,7 @@ class Photo(Picture):
         return "jpeg" if self.lossy else "png"
 
     def pixels(self) -> Pixels:
-        return self.decoded
+        return super().pixels() if self.decoded is None else self.decoded
 
 
 def read_photo(path: Path, options: ReadOptions = ReadOptions()) -> Photo:
@@ -62,13 +66,18 @@ def read_photo(path: Path, options: ReadOptions = ReadOptions()) -> Photo:
     with open_image(path, data) as image:
         header = header_of(image)
         lossy = image.format in (*JPEGS, "AVIF") or (image.format == "WEBP" and b"VP8 " in data[:4096])
-        pixels = None
         if _is_plain_png(image, header, options):
             pixels = codecs.decode(data)
-        elif image.format in JPEGS and image.mode in ("RGB", "L"):
-            pixels = _decode_regular_jpeg(data)
-        if pixels is not None and header.orientation == 1:
             return Photo(_stored(data, options), pixels, header, lossy)
+        if image.format in JPEGS and image.mode in ("RGB", "L"):
+            with _unless_irregular():
+                decoded = None
+                if header.orientation == 1 and options.needs_pixels:
+                    decoded = codecs.decode(data)
+                else:
+                    codecs.check_jpeg(data)
+                if header.orientation == 1:
+                    return Photo(_stored(data, options), decoded, header, lossy)
         pixels = _to_rgb(path, _upright(path, image, data, header, options), options)
     return Photo(codecs.encode(pixels, "png"), pixels, header, lossy)
 
@@ -119,14 +128,14 @@ def _stored(data: bytes, options: ReadOptions) -> bytes:
     return data if options.keep_metadata else strip_metadata(data)
 
 
-def _decode_regular_jpeg(data: bytes) -> Pixels | None:
-    """None for a sound JPEG that our strict decoder refuses, such as one padded between segments."""
+@contextmanager
+def _unless_irregular() -> Iterator[None]:
+    """Leaves the block for a sound JPEG that our strict decoder refuses, such as one padded between segments."""
     try:
-        return codecs.decode(data)
+        yield
     except ValueError as error:
         if any(sign in str(error).lower() for sign in _LIBJPEG_DAMAGE):
             raise  # Pillow would paint over the hole without a word.
-        return None
 
 
 def _upright(path: Path, image: Image.Image, data: bytes, header: Header, options: ReadOptions) -> Image.Image:

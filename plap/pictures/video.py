@@ -1,7 +1,9 @@
 """Frames of a video, through PyAV."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,31 +12,55 @@ from plap.pictures.codecs import Pixels
 from plap.pictures.limits import check_size
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".ts")
+_TICKS = 1_000_000  # A container counts time in microseconds.
 
 
-def spread_frames(path: Path, count: int) -> Iterator[tuple[float, Pixels]]:
-    """Up to `count` upright frames at even intervals, each with its time in seconds."""
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container and its first video stream. Whatever goes wrong while it is decoded becomes a `BadInput`."""
     with needs_extra("video"):
         import av
 
     try:
         # Given a name, FFmpeg would read "http:..." as an address, and a playlist may name further ones.
         with path.open("rb") as file, av.open(file, "r", container_options={"protocol_whitelist": "none"}) as container:
-            if not container.streams.video or not container.duration:
-                raise BadInput("unreadable video", f"{path} holds no pictures, or does not say how long it is")
+            if not container.streams.video:
+                raise BadInput("unreadable video", f"{path} holds no pictures")
             stream = container.streams.video[0]
             check_size(path, stream.codec_context.width, stream.codec_context.height)
-            start, length = (container.start_time or 0) / av.time_base, container.duration / av.time_base
-            frames, now = container.decode(stream), -np.inf
-            for wanted in start + length * np.arange(count) / count:
-                if wanted - now > 2:  # Decoding up to a nearby frame is quicker than going back to a key frame.
-                    container.seek(int(wanted * av.time_base))
-                    frames = container.decode(stream)
-                frame = next((frame for frame in frames if (frame.time or 0) >= wanted), None)
-                if frame is None:
-                    return
-                now = frame.time or 0
-                upright = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield now - start, np.ascontiguousarray(upright)
+            yield container, stream
     except (av.FFmpegError, OSError) as error:
         raise BadInput("unreadable video", f"{path}: {error.strerror}") from error
+
+
+def _upright(frame: Any) -> Pixels:
+    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+
+
+def numbered_frames(path: Path, every: int = 1) -> Iterator[tuple[int, Pixels]]:
+    """Every Nth frame, upright, with its number from 0."""
+    with _opened(path) as (container, stream):
+        number = -1
+        for number, frame in enumerate(container.decode(stream)):
+            if number % every == 0:
+                yield number, _upright(frame)
+        if number < 0:
+            raise BadInput("unreadable video", f"{path} holds no pictures")
+
+
+def spread_frames(path: Path, count: int) -> Iterator[tuple[float, Pixels]]:
+    """Up to `count` upright frames at even intervals, each with its time in seconds."""
+    with _opened(path) as (container, stream):
+        if not container.duration:
+            raise BadInput("unreadable video", f"{path} does not say how long it is")
+        start, length = (container.start_time or 0) / _TICKS, container.duration / _TICKS
+        frames, now = container.decode(stream), -np.inf
+        for wanted in start + length * np.arange(count) / count:
+            if wanted - now > 2:  # Decoding up to a nearby frame is quicker than going back to a key frame.
+                container.seek(int(wanted * _TICKS))
+                frames = container.decode(stream)
+            frame = next((frame for frame in frames if (frame.time or 0) >= wanted), None)
+            if frame is None:
+                return
+            now = frame.time or 0
+            yield now - start, _upright(frame)

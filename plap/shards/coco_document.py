@@ -1,10 +1,11 @@
-"""Building a COCO annotation file, for COCO-JSON shards and for predictions."""
+"""Building a COCO annotation file, for COCO-JSON shards, exports and predictions."""
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from plap.pictures.masks import Rle
+from plap.records import Category
 
 Record = dict[str, Any]
 
@@ -16,6 +17,14 @@ class CocoDocument:
     categories: list[Record]
     images: list[Record] = field(default_factory=list)
     annotations: list[Record] = field(default_factory=list)
+
+    @classmethod
+    def for_dataset(cls, categories: list[Category], credit: dict[str, Any]) -> Self:
+        return cls(
+            info=credit["info"] if isinstance(credit.get("info"), dict) else {},
+            licenses=credit.get("licenses", []),
+            categories=[{"id": category.id, "name": category.name} for category in categories],
+        )
 
     def add_image(self, image_id: object, file_name: str, width: int, height: int, **extra: Any) -> None:
         self.images.append({"id": image_id, "file_name": file_name, "width": width, "height": height, **extra})

@@ -2,13 +2,15 @@
 
 import hashlib
 import json
-from collections import defaultdict
+import sys
 from collections.abc import Iterable
 from io import RawIOBase
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from plap.grouping import grouped
 from plap.pictures.limits import MAX_INSTANCES
 from plap.records import CLEAN, Category
 from plap.shards.coco_document import CocoDocument
@@ -30,11 +32,7 @@ def write_coco_json(
 ) -> int:
     """Write the document to `file`, and the pictures to a subfolder. Returns the pictures' size in bytes."""
     category_ids = {category.name: category.id for category in categories}
-    document = CocoDocument(
-        info=credit["info"] if isinstance(credit.get("info"), dict) else {},
-        licenses=credit.get("licenses", []),
-        categories=[{"id": category.id, "name": category.name} for category in categories],
-    )
+    document = CocoDocument.for_dataset(categories, credit)
     size = 0
     for position, row in enumerate(rows):
         clean_id = first_image_id + len(document.images)
@@ -67,27 +65,65 @@ def _fields(row: Row, variant: Row | None, clean_id: int) -> Row:
     return fields | {"index": variant["index"], "lighting": json.loads(variant["lighting"])}
 
 
+class _Parts(msgspec.Struct):
+    """The document with its entries left as text."""
+
+    categories: list[Row]
+    images: list[msgspec.Raw]
+    annotations: list[msgspec.Raw]
+
+
+class _Owner(msgspec.Struct, gc=False):
+    clean_image_id: int = 0
+    image_id: int = 0
+
+
+_read_owner = msgspec.json.Decoder(_Owner).decode
+
+
+def _spans(data: bytes, entries: list[msgspec.Raw], owner_field: str) -> dict[int, tuple[int, int]]:
+    """By owner, from the start of its first entry to the end of its last. The entries lie one comma apart."""
+    spans: dict[int, tuple[int, int]] = {}
+    start = data.index(bytes(entries[0])) if entries else 0
+    for entry in entries:
+        owner, end = getattr(_read_owner(entry), owner_field), start + len(entry)
+        spans[owner] = spans[owner][0] if owner in spans else start, end
+        start = end + 1
+    return spans
+
+
 class CocoJsonShard:
+    """It keeps only where each sample lies in the file, so a reader can afford to keep every shard open."""
+
     def __init__(self, folder: Folder, name: str) -> None:
-        self._folder = folder
-        document = msgspec.json.decode(folder.read(name))
-        names = {category["id"]: category["name"] for category in document["categories"]}
-        self._instances = defaultdict(list)
-        for annotation in document["annotations"]:
-            as_stored = {"category": names[annotation["category_id"]], "is_crowd": bool(annotation["iscrowd"])}
-            self._instances[annotation["image_id"]].append(annotation | as_stored)
-        by_sample = defaultdict(list)
-        for image in document["images"]:
-            by_sample[image["clean_image_id"]].append(image)
-        self.images = list(by_sample.values())
+        self._folder, self._name = folder, name
+        data = folder.read(name)
+        parts = msgspec.json.decode(data, type=_Parts)
+        self._category_names = {own["id"]: sys.intern(own["name"]) for own in parts.categories}
+        images = _spans(data, parts.images, "clean_image_id")
+        annotations = _spans(data, parts.annotations, "image_id")
+        self._spans = np.array([[*span, *annotations.get(image_id, (0, 0))] for image_id, span in images.items()])
+
+    @property
+    def images(self) -> list[list[Row]]:
         """For each sample, the COCO images of its clean picture and then its variants."""
+        images = msgspec.json.decode(self._folder.read(self._name))["images"]
+        return grouped(images, lambda image: image["clean_image_id"])
+
+    def _entries(self, start: int, end: int) -> list[Row]:
+        return msgspec.json.decode(b"[%b]" % self._folder.read_range(self._name, start, end)) if end else []
 
     def row(self, index: int) -> Row:
-        clean, *variants = self.images[index]
+        spans = self._spans[index].tolist()
+        clean, *variants = self._entries(*spans[:2])
+        instances = [
+            own | {"category": self._category_names[own["category_id"]], "is_crowd": bool(own["iscrowd"])}
+            for own in self._entries(*spans[2:])
+        ]
         return clean | {
             "id": clean["sample_id"],
             "image": self._picture(clean),
-            "instances": self._instances[clean["id"]],
+            "instances": instances,
             "metadata": json.dumps(clean["metadata"]),
             "variants": [
                 {

@@ -1,5 +1,6 @@
 """The manifest: written last, and the only thing a reader trusts."""
 
+import hashlib
 import re
 from collections import Counter
 from typing import Any, Literal
@@ -13,6 +14,8 @@ from plap.shards.storage import Folder
 
 FORMAT = "plap-shards"
 VERSION = 1
+RECIPES_VERSION = 2
+"""Of a set whose variants have no pictures. Any other set is written as format 1, which more readers know."""
 
 Layout = Literal["parquet", "coco"]
 
@@ -37,7 +40,7 @@ class Counts(msgspec.Struct):
     instances: int = 0
     crowds: int = 0
     size: int = 0
-    """Of all files but the manifest, in bytes."""
+    """Of the shards and their pictures, in bytes."""
     categories: dict[str, int] = {}
     variants: dict[str, int] = {}
     operations: dict[str, dict[str, int]] = {}
@@ -92,6 +95,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     counts: Counts
     shards: list[Shard]
 
+    @property
+    def identity(self) -> str:
+        """Equal for two sets exactly when they hold the same bytes."""
+        return hashlib.sha256("".join(shard.sha256 for shard in self.shards).encode()).hexdigest()
+
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
@@ -117,8 +125,8 @@ def read_manifest(folder: Folder) -> Manifest:
         stamp = msgspec.json.decode(data, type=_Stamp)
         require(stamp.format == FORMAT, f"{folder}/{MANIFEST} is not the manifest of a shard set.")
         require(
-            stamp.version == VERSION,
-            f"{folder} has shard format {stamp.version}, newer than the {VERSION} this release reads. "
+            stamp.version in (VERSION, RECIPES_VERSION),
+            f"{folder} has shard format {stamp.version}, newer than the {RECIPES_VERSION} this release reads. "
             "Upgrade PLAP-LCA.",
         )
         manifest = msgspec.json.decode(data, type=Manifest)

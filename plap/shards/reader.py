@@ -1,22 +1,24 @@
 """Reading a shard set of either layout."""
 
-import hashlib
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, overload
 
-from plap.errors import PlapError
-from plap.records import Sample
+from plap.errors import PlapError, require_choice
+from plap.lighting.levels import load_levels
+from plap.options import Words, split_words
+from plap.records import CLEAN, Sample
+from plap.shards.index import read_index
 from plap.shards.layouts import OpenShard, check_hash, open_shard, reporting_damage
 from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.rows import RowKey, from_row
 from plap.shards.storage import Folder
 
-_MOST_OPEN = 32  # A bound keeps file handles and memory flat, however many shards there are.
+_MOST_OPEN = 32  # An open Parquet shard holds a file handle and a megabyte. A COCO-JSON one holds a few offsets.
 
 
 class ShardSet:
@@ -69,6 +71,8 @@ class ShardSet:
 
     def index(self) -> list[RowKey]:
         """Each sample's id, image hash and number of objects, without reading a picture."""
+        if (keys := read_index(self.folder, self.manifest)) is not None:
+            return keys
         keys = []
         for number, shard in enumerate(self.manifest.shards):
             with reporting_damage(self.folder, shard.path):
@@ -78,7 +82,7 @@ class ShardSet:
     @property
     def identity(self) -> str:
         """Equal for two sets exactly when they hold the same bytes."""
-        return hashlib.sha256("".join(shard.sha256 for shard in self.manifest.shards).encode()).hexdigest()
+        return self.manifest.identity
 
     def _shard(self, number: int) -> OpenShard:
         key = os.getpid(), number  # A forked worker must not share its parent's file positions.
@@ -86,7 +90,7 @@ class ShardSet:
             self.folder, self.manifest.layout, self.manifest.shards[number].path
         )
         self._open[key] = shard
-        if len(self._open) > _MOST_OPEN:
+        if len(self._open) > _MOST_OPEN and self.manifest.layout == "parquet":
             del self._open[next(iter(self._open))]
         return shard
 
@@ -117,3 +121,18 @@ def open_shards(location: Shards, split: str | None = None) -> ShardSet:
 def inspect(location: Shards) -> Manifest:
     """A set's settings, categories and counts, once its shards are seen to be present."""
     return open_shards(location).manifest
+
+
+def choose_conditions(sets: Sequence[ShardSet], severity: Words | None) -> list[str]:
+    """`clean`, then those of the sets' levels that `severity` names. By default it names them all."""
+    levels = list(dict.fromkeys(name for shards in sets for name in shards.manifest.severities))
+    if severity is None:
+        return [CLEAN, *levels]
+    # The numbers 1 to 3 hold unless a set came from a levels file that numbers its own levels otherwise.
+    paper = load_levels()
+    used = {name for shards in sets for name in shards.manifest.settings.get("levels", {}).get("levels", {})}
+    numbered = paper.numbered if used <= paper.levels.keys() else {}
+    wanted = [numbered.get(word, word) for word in split_words(severity)]
+    for word in wanted or [""]:
+        require_choice("--severity", word, [CLEAN, *levels])
+    return [CLEAN, *(name for name in levels if name in wanted)]

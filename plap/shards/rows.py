@@ -11,6 +11,7 @@ from plap.pictures.codecs import Picture
 from plap.pictures.masks import Rle
 from plap.records import Instance, Sample, Variant
 from plap.shards.coco_document import mask_fields
+from plap.shards.drawn import DrawnPicture, SharedPicture
 
 Row = dict[str, Any]
 
@@ -60,31 +61,31 @@ def to_row(sample: Sample, input_digest: str) -> Row:
 def from_row(row: Row) -> Sample:
     if row["checksum"] != _checksum(row):
         raise ValueError("a row does not match its checksum")
+    has_recipes = any(variant["image"] is None for variant in row["variants"])
+    clean = (SharedPicture if has_recipes else Picture)(row["image"]["bytes"])
     return Sample(
         id=row["id"],
-        image=Picture(row["image"]["bytes"]),
+        image=clean,
         width=row["width"],
         height=row["height"],
         instances=tuple(
             Instance(instance["category"], Rle.from_coco(instance["segmentation"]), instance["is_crowd"])
             for instance in row["instances"]
         ),
-        variants=tuple(
-            Variant(
-                variant["severity"],
-                Picture(variant["image"]["bytes"]),
-                json.loads(variant["lighting"]),
-                variant["index"],
-            )
-            for variant in row["variants"]
-        ),
+        variants=tuple(_variant(variant, clean) for variant in row["variants"]),
         ignore=row["ignore"] and Rle.from_coco(row["ignore"]),
         metadata=json.loads(row["metadata"]),
     )
 
 
-def _picture(picture: Picture, name: str) -> Row:
-    return {"bytes": picture.data, "path": f"{name}.{picture.suffix}"}
+def _variant(stored: Row, clean: Any) -> Variant:
+    lighting = json.loads(stored["lighting"])
+    picture = Picture(stored["image"]["bytes"]) if stored["image"] else DrawnPicture(clean, lighting)
+    return Variant(stored["severity"], picture, lighting, stored["index"])
+
+
+def _picture(picture: Picture, name: str) -> Row | None:
+    return {"bytes": picture.data, "path": f"{name}.{picture.suffix}"} if picture.is_stored else None
 
 
 def _checksum(row: Row) -> str:
@@ -96,5 +97,6 @@ def _checksum(row: Row) -> str:
     ]
     digest = xxhash.xxh3_64(json.dumps(labels, sort_keys=True).encode())
     for holder in (row, *row["variants"]):
-        digest.update(holder["image"]["bytes"])
+        if holder["image"]:
+            digest.update(holder["image"]["bytes"])
     return digest.hexdigest()

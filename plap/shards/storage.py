@@ -104,6 +104,10 @@ class Folder:
         with self._access():
             return self.fs.cat_file(self.path(name))
 
+    def read_range(self, name: str, start: int, end: int) -> bytes:
+        with self._access():
+            return self.fs.cat_file(self.path(name), start, end)
+
     def chunks(self, name: str) -> Iterator[bytes]:
         with self.open(name) as file:
             while chunk := file.read(2**20 if self.is_local else 2**25):

@@ -13,6 +13,7 @@ from typing import Any
 
 import xxhash
 
+from plap.errors import BadInput
 from plap.files import MANIFEST, PREDICTIONS_MARK, WORK
 from plap.pictures.headers import Header
 from plap.pictures.reading import ReadOptions
@@ -65,6 +66,19 @@ class Item(ABC):
         return digest.hexdigest()
 
 
+@dataclass(frozen=True)
+class UnusableItem(Item):
+    """A file that could not even be listed. It is reported, or skipped, together with the other bad files."""
+
+    problem: BadInput
+
+    def check(self) -> dict[Path, Header]:
+        raise self.problem
+
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        raise self.problem
+
+
 @dataclass(frozen=True, kw_only=True)
 class Source:
     dataset: str
@@ -81,6 +95,8 @@ class Source:
     """The levels of the variants that its samples will have, mildest first."""
     most_variants: int = 0
     """The most variants that any one sample will have."""
+    is_unpacked: bool = False
+    """Whether some of its files lie in this computer's temporary folder."""
 
 
 def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]]]:
@@ -97,6 +113,10 @@ def walk(root: Path, depth: int | None = None) -> Iterator[tuple[Path, list[str]
         deeper = depth is None or len(folder.relative_to(root).parts) < depth
         folders[:] = sorted(inner for inner in folders if deeper and not inner.startswith((".", "__MACOSX")))
         yield folder, sorted(file for file in files if not file.startswith("."))
+
+
+def json_files(root: Path, depth: int | None = None) -> list[Path]:
+    return [folder / name for folder, names in walk(root, depth) for name in names if name.lower().endswith(".json")]
 
 
 def find_images(root: Path) -> dict[str, Path]:

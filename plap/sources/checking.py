@@ -6,23 +6,33 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from plap.errors import BadInput, PlapError, bullets, require
 from plap.pictures.depth import FULL_RANGE, SENSOR_WHITE_LEVELS
+from plap.pictures.headers import open_image
 from plap.pictures.reading import ReadOptions, highlight_value
+from plap.pictures.similarity import quick_brightness
 from plap.progress import Progress
 from plap.sources.base import Dropped, Item
 
 log = logging.getLogger("plap")
 
 _FILES_TO_MEASURE = 200
+_FILES_TO_GLANCE_AT = 12
+_DARK_MEAN = 40
 
 
-def check_items(items: Sequence[Item], options: ReadOptions, skip_bad: bool, progress: Progress) -> Dropped:
-    """Stop before any work if an image is known to be unusable, naming every such image.
+class Checked(NamedTuple):
+    dropped: Dropped
+    """What reading the usable images will leave out."""
+    most_pixels: int
+    """Of any one picture."""
 
-    Returns what reading the others will leave out.
-    """
+
+def check_items(items: Sequence[Item], options: ReadOptions, skip_bad: bool, progress: Progress) -> Checked:
+    """Stop before any work if an image is known to be unusable, naming every such image."""
+    most_pixels = 0
     problems, unknown_depth = [], []
     extra_pages: dict[Path, int] = {}
     for done, item in enumerate(items, 1):
@@ -32,6 +42,7 @@ def check_items(items: Sequence[Item], options: ReadOptions, skip_bad: bool, pro
             problems.append(problem)
         else:
             unknown_depth += [path for path, header in headers.items() if header.depth and not header.depth.is_stated]
+            most_pixels = max([most_pixels, *(header.width * header.height for header in headers.values())])
             extra_pages |= {path: header.pages - 1 for path, header in headers.items() if header.pages > 1}
         if done % 1000 == 0 or done == len(items):
             progress("Checking", done, len(items))
@@ -42,7 +53,7 @@ def check_items(items: Sequence[Item], options: ReadOptions, skip_bad: bool, pro
         _require_full_range(unknown_depth)
     if extra_pages:
         log.warning("Only the first page of these is read. Save each page as a file:%s", bullets(extra_pages, 5))
-    return Counter({"page or frame after a file's first": sum(extra_pages.values())})
+    return Checked(Counter({"page or frame after a file's first": sum(extra_pages.values())}), most_pixels)
 
 
 def _require_full_range(paths: list[Path]) -> None:
@@ -59,6 +70,21 @@ def _require_full_range(paths: list[Path]) -> None:
             f"{paths[0]} has more than 8 bits and does not say which value is white. The highlights of such "
             f"files reach only {largest:g}. Pass --white-level: 1023 for a 10-bit camera, 4095 "
             f"for 12 bits, 16383 for 14, or {FULL_RANGE} if the pictures really are that dark."
+        )
+
+
+def warn_if_dark(items: Sequence[Item]) -> None:
+    """Relighting is meant for well-lit pictures. A few, spread over the set, show whether these are."""
+    means = []
+    for item in items[:: math.ceil(len(items) / _FILES_TO_GLANCE_AT) or 1]:
+        with suppress(BadInput, IndexError), open_image(item.files[0]) as image:
+            means.append(quick_brightness(image, 64).mean())
+    if (dark := sum(mean < _DARK_MEAN for mean in means)) and 4 * dark >= len(means):
+        log.warning(
+            "%d of the %d photographs looked at are dark already, so their variants may show next to nothing. "
+            "Relight daytime pictures. Dark ones are for `plap calibrate` and `plap ingest-pairs`.",
+            dark,
+            len(means),
         )
 
 

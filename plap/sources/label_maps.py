@@ -24,8 +24,8 @@ def pack_colour(red: Any, green: Any, blue: Any) -> Any:
 def read_label_map(path: Path) -> NDArray[np.int32]:
     """H x W palette indices or grey values, or packed colours where the mask was saved as RGB."""
     with open_image(path) as mask:
-        if mask.format != "PNG":
-            raise BadInput("unusable mask", f"{path} is a {mask.format}; masks must be PNG")
+        if mask.format not in ("PNG", "BMP", "GIF", "TIFF") or "jpeg" in str(mask.info.get("compression")):
+            raise BadInput("unusable mask", f"{path} is a {mask.format}; masks must be PNG, BMP, GIF or lossless TIFF")
         if mask.mode not in ("RGB", "RGBA"):
             return np.asarray(mask.getchannel(0) if mask.mode == "LA" else mask).astype(np.int32)
         colours = np.asarray(mask).astype(np.int32)

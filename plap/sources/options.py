@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from plap.errors import PlapError, require_choice
+from plap.errors import PlapError, require, require_choice
 from plap.files import user_path
+from plap.progress import Progress, silent
 
 Crowds = Literal["auto", "keep", "instances"]
 ExifMasks = Literal["upright", "stored"]
@@ -25,14 +26,20 @@ class SourceOptions:
     exif_masks: ExifMasks | None = None
     """How masks lie on a rotated photograph, where its size cannot tell."""
     download: bool = False
+    every: int | None = None
+    """Take every Nth frame of a video."""
 
-    # These two say which scenes the `demo` format draws.
     count: int | None = None
+    """How many images are wanted, for the formats that must make theirs."""
     seed: int = 0
+    """Decides which scenes the `demo` format draws."""
+    scratch: Path | None = None
+    progress: Progress = silent
 
     def __post_init__(self) -> None:
         require_choice("--crowds", self.crowds, get_args(Crowds))
         require_choice("--exif-masks", self.exif_masks or "upright", get_args(ExifMasks))
+        require(self.every is None or self.every >= 1, "--every must be at least 1.")
         self.root = user_path(self.root).absolute() if self.root else None
         self.images = user_path(self.images).absolute() if self.images else None
         # This one stays relative, because it may be relative to the root.
@@ -44,3 +51,9 @@ class SourceOptions:
         if self.root is None:
             raise PlapError("This --dataset needs --root DIR, the folder of images.")
         return self.root
+
+    @property
+    def scratch_folder(self) -> Path:
+        """For pictures that must be unpacked before they are read. It lasts as long as the source."""
+        assert self.scratch
+        return self.scratch

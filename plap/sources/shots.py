@@ -12,12 +12,12 @@ from plap.errors import BadInput, require
 from plap.pictures.codecs import Pixels
 from plap.pictures.headers import open_image
 from plap.pictures.reading import ReadOptions, read_photo
-from plap.pictures.video import VIDEO_SUFFIXES, spread_frames
+from plap.pictures.video import spread_frames
 from plap.progress import silent
-from plap.sources.base import walk
 from plap.sources.checking import check_items, unusable
 from plap.sources.folder import open_folder
 from plap.sources.options import SourceOptions
+from plap.sources.video import find_videos
 
 log = logging.getLogger("plap")
 
@@ -39,8 +39,7 @@ class Shots:
     def __init__(self, root: Path, count: int, options: ReadOptions, skip_bad: bool) -> None:
         require(root.exists(), f"{root} does not exist.")
         self.options, self.skip_bad = options, skip_bad
-        files = [root] if root.is_file() else [folder / name for folder, names in walk(root) for name in names]
-        videos = [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]
+        videos = find_videos(root)
         photos = [] if videos == [root] else open_folder(SourceOptions(root=root)).items
         require(photos or videos, f"{root} holds no photographs or videos.")
 

@@ -8,7 +8,7 @@ from plap.errors import PlapError, bullets
 
 log = logging.getLogger("plap")
 
-_SPELLINGS = {
+SPLIT_NAMES = {
     "train": "train",
     "training": "train",
     "val": "val",
@@ -23,7 +23,7 @@ _SPELLINGS = {
 def split_in(name: str) -> str | None:
     """The split that a file's relative path names, if any."""
     words = re.findall("[a-z]+", name.lower())
-    return next((_SPELLINGS[word] for word in reversed(words) if word in _SPELLINGS), None)
+    return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
 
 
 def choose_split(root: Path, candidates: list[Path], split: str | None, advice: str) -> tuple[Path, str]:
@@ -40,7 +40,7 @@ def choose_split(root: Path, candidates: list[Path], split: str | None, advice: 
     matches = [path for path in candidates if path.stem.lower() == wanted] or [
         path
         for path, name in names.items()
-        if split_in(name) == _SPELLINGS.get(wanted, "") or re.search(whole_word, name.lower())
+        if split_in(name) == SPLIT_NAMES.get(wanted, "") or re.search(whole_word, name.lower())
     ]
     if len(matches) != 1:
         problem = "Several files hold" if matches else "No file holds"
@@ -52,3 +52,18 @@ def choose_split(root: Path, candidates: list[Path], split: str | None, advice: 
         others = ", ".join(name for path, name in names.items() if path != matches[0])
         log.info("Reading %s. Choose another with --split: %s", names[matches[0]], others)
     return matches[0], split or "train"
+
+
+def choose_named_split(root: Path, names: list[str], split: str | None) -> tuple[str, str]:
+    """As `choose_split`, among names. The name '' stands for a dataset that has no splits."""
+    chosen, split = choose_split(root, [root / (name or "all") for name in names], split, "--split")
+    return (chosen.name if chosen.name in names else ""), split
+
+
+def split_folder(root: Path, split: str | None) -> tuple[Path, str]:
+    """The subfolder that holds the split, or the root if none is named like a split; and the split's name."""
+    names = [path.name for path in sorted(root.iterdir()) if path.is_dir()]
+    if split and split in names:
+        return root / split, split
+    name, split = choose_named_split(root, [name for name in names if name.lower() in SPLIT_NAMES] or [""], split)
+    return root / name, split

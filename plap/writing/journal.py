@@ -9,6 +9,7 @@ import msgspec
 from plap.errors import bullets, require
 from plap.files import LITTER, MANIFEST, WORK, refuse_foreign
 from plap.options import describe_changes
+from plap.shards.index import INDEX
 from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.storage import Folder
 from plap.writing.tasks import RELEASE, Receipt
@@ -30,7 +31,9 @@ class Journal:
         require(not self.folder.is_file(), f"{self.folder} is a file. Choose another --out.")
         names = self.folder.sizes().keys() - LITTER
         ours = MANIFEST in names or WORK in names
-        foreign = [name for name in names - {MANIFEST, WORK} if not (ours and _SHARD.fullmatch(name))]
+        foreign = [
+            name for name in names - {MANIFEST, WORK} if not (ours and (name == INDEX or _SHARD.fullmatch(name)))
+        ]
         if self.overwrite or MANIFEST not in names:
             refuse_foreign(self.folder, "a shard set", foreign)
         if self.overwrite:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from plap.shards.coco_json import write_coco_json
 from plap.shards.layouts import Measured, check_shard, open_shard
 from plap.shards.manifest import Counts, Layout, Shard, Skipped
 from plap.shards.parquet import write_parquet
-from plap.shards.rows import Row, to_row
+from plap.shards.rows import Row, RowKey, to_row
 from plap.shards.storage import Folder
 from plap.sources.base import Dropped, Item
 from plap.sources.checking import unusable
@@ -30,7 +31,8 @@ _BUNCH_PIXELS = 10**7
 class Receipt(msgspec.Struct, frozen=True):
     shard: Shard
     counts: Counts
-    release: str | None = None
+    release: str
+    keys: list[RowKey]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +51,16 @@ class ShardTask:
 
 def write_shard(task: ShardTask) -> Receipt:
     counts = Counts()
+    keys: list[RowKey] = []
     digests = {item.id: item.digest() for item in task.items}
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[list[Row]]:
         for bunch in _bunches(_samples(task, counts)):
             for sample in bunch:
                 counts.add(Counts.of(sample))
-            yield from [to_row(sample, digests[sample.id]) for sample in bunch]
+            made = [to_row(sample, digests[sample.id]) for sample in bunch]
+            keys.extend(RowKey(*(row[name] for name in RowKey._fields)) for row in made)
+            yield made
 
     with task.folder.create(task.name) as file, Measured(file) as measured:
         if task.layout == "parquet":
@@ -63,10 +68,17 @@ def write_shard(task: ShardTask) -> Receipt:
         else:
             pictures = task.name.removesuffix(".json")
             counts.size = write_coco_json(
-                measured, task.folder, pictures, rows(), task.first_image_id, task.categories, task.credit
+                measured,
+                task.folder,
+                pictures,
+                chain.from_iterable(rows()),
+                task.first_image_id,
+                task.categories,
+                task.credit,
             )
     counts.size += measured.size
-    return Receipt(Shard(task.name, counts.samples, measured.size, measured.sha256, _combine(digests)), counts, RELEASE)
+    shard = Shard(task.name, counts.samples, measured.size, measured.sha256, _combine(digests))
+    return Receipt(shard, counts, RELEASE, keys)
 
 
 def _samples(task: ShardTask, counts: Counts) -> Iterator[Sample]:
@@ -89,11 +101,12 @@ def _bunches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     bunch, pixels = [], 0
     for sample in samples:
         bunch.append(sample)
-        pixels += sample.width * sample.height * (1 + len(sample.variants))
+        pixels += sample.width * sample.height * len(sample.stored_pictures)
         if pixels >= _BUNCH_PIXELS:
             yield bunch
             bunch, pixels = [], 0
-    yield bunch
+    if bunch:
+        yield bunch
 
 
 def rehearse_shard(task: ShardTask) -> Shard:
@@ -129,7 +142,7 @@ def sampled_size(work: tuple[MakeSample, Item]) -> int:
         sample = make(item, Counter())
     except BadInput:
         return 0
-    return len(sample.image.data) + sum(len(variant.image.data) for variant in sample.variants)
+    return sum(len(picture.data) for picture in sample.stored_pictures)
 
 
 def _combine(digests: dict[str, str]) -> str:

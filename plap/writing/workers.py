@@ -1,5 +1,6 @@
 """Running tasks in this process, in worker processes or on a Dask cluster, through one loop."""
 
+import logging
 import os
 import signal
 import threading
@@ -13,10 +14,15 @@ from typing import Self, TypeVar
 import loky
 
 from plap.errors import PlapError, needs_extra, refuse_unused, require
+from plap.memory import host_memory
+from plap.progress import readable_size
+
+log = logging.getLogger("plap")
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_MEMORY_SHARE = 0.7  # The rest is left to other programs.
 _DIED = "A worker died, most often for lack of memory. Run the same command to resume, with fewer --workers."
 
 
@@ -27,6 +33,7 @@ class Workers:
         require(count is None or count >= 1, "--workers must be at least 1.")
         refuse_unused("--scheduler", workers=bool(scheduler) and (count or 1) > 1)
         self.count = count or loky.cpu_count()
+        self._count_was_given = count is not None
         self.scheduler = scheduler
         self._executor: Executor | None = None
         self._deaths: tuple[type[Exception], ...] = (BrokenExecutor,)
@@ -37,6 +44,16 @@ class Workers:
 
     def __exit__(self, *exception: object) -> None:
         self._cleanup.close()
+
+    def fit_memory(self, bytes_each: float) -> None:
+        """Use no more workers than the machine has memory for, unless their number was given."""
+        fitting = max(1, int(_MEMORY_SHARE * host_memory() / bytes_each))
+        if fitting < self.count and not (self._count_was_given or self.scheduler):
+            log.info(
+                "Using %d of the %d cores, since a worker may need %s.", fitting, self.count, readable_size(bytes_each)
+            )
+            self._cleanup.close()
+            self._executor, self.count = None, fitting
 
     def map(self, function: Callable[[Task], Result], tasks: list[Task]) -> Iterator[Result]:
         """The results, in the order they finish."""

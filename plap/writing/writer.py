@@ -15,7 +15,8 @@ import xxhash
 from plap.errors import bullets, require
 from plap.files import MANIFEST, WORK, explaining_write_errors
 from plap.progress import Progress, readable_size
-from plap.shards.manifest import Counts, Layout, Manifest, Shard
+from plap.shards.index import read_index, write_index
+from plap.shards.manifest import RECIPES_VERSION, VERSION, Counts, Layout, Manifest, Shard
 from plap.shards.reader import ShardSet
 from plap.shards.storage import Folder
 from plap.sources.base import Item, Source
@@ -78,6 +79,8 @@ class Writer:
             with self.folder.lock():
                 if manifest := self.journal.check():
                     self._repair(manifest)
+                    if read_index(self.folder, manifest) is None:
+                        write_index(self.folder, manifest, ShardSet(self.job.out).index())
                 else:
                     self.journal.begin()
                     self._publish(self._complete())
@@ -184,6 +187,7 @@ class Writer:
         reasons = Counter(skipped.reason for skipped in counts.skipped)
         require(counts.samples, f"No image could be used:{bullets(f'{why}: {n}' for why, n in reasons.items())}")
         manifest = Manifest(
+            version=RECIPES_VERSION if self.job.settings.get("store") == "recipes" else VERSION,
             layout=self.job.layout,
             dataset=source.dataset,
             split=source.split,
@@ -195,6 +199,7 @@ class Writer:
             counts=counts,
             shards=[receipt.shard for receipt in receipts],
         )
+        write_index(self.folder, manifest, [key for receipt in receipts for key in receipt.keys])
         self.folder.write(MANIFEST, manifest.encode(), durable=True)
 
 

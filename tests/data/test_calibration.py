@@ -3,7 +3,6 @@
 import hashlib
 from pathlib import Path
 
-import av
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import plap
-from datasets_on_disk import generated, noise, save_image
+from datasets_on_disk import generated, noise, save_image, save_video
 from plap import PlapError, load_camera, load_levels, render, sample_recipe
 from plap.lighting.camera_ranges import CameraRanges
 from plap.lighting.measurement import measure_motion, measure_noise, measure_tones
@@ -44,19 +43,6 @@ def shoot(ranges, seed):
 def save_night(count=3, folder="night", ranges=None):
     for seed in range(count):
         save_image(f"{folder}/{seed}.png", shoot(ranges, seed))
-
-
-def save_video(path, frames, rotation=0):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("mpeg4", rate=5, height=len(frames[0]), width=frames[0].shape[1], bit_rate=10**7)
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-        container.mux(stream.encode())
-    if rotation:  # This is the track's matrix as a phone held upright writes it: a quarter turn clockwise.
-        data = bytearray(Path(path).read_bytes())
-        matrix = data.index(b"tkhd") + 44
-        data[matrix : matrix + 20] = np.array([0, 65536, 0, -65536, 0], ">i4").tobytes()
-        Path(path).write_bytes(data)
 
 
 @given(st.integers(), st.integers(1, 40), st.integers(1, 40))

@@ -98,7 +98,7 @@ def test_random_access_notices_damage_too():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda manifest: manifest.update(version=2, shards="new"), "newer.*Upgrade"),
+        (lambda manifest: manifest.update(version=3, shards="new"), "newer.*Upgrade"),
         (lambda manifest: manifest.update(format="other"), "not the manifest of a shard set"),
         (lambda manifest: manifest["shards"].pop(), "do not add up"),
         (lambda manifest: manifest.pop("layout"), "damaged"),

@@ -15,6 +15,7 @@ from lca import hardware
 from lca.modeling.backbones import attention, catalogue, loading
 from lca.training import cache, trainer
 from plap import PlapError
+from plap.memory import host_memory
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_the_memory_limit_of_either_kind_of_control_group_holds(tmp_path, member
     for name, text in (("proc/self/cgroup", membership), (f"sys/fs/cgroup/{limit_file}", "123456789\n")):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
-    assert hardware.host_memory(tmp_path) == 123456789
+    assert host_memory(tmp_path) == 123456789
 
 
 @pytest.mark.parametrize(

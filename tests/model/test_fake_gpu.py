@@ -10,7 +10,7 @@ import lca.training.train
 from datasets_on_disk import generated, noise
 from fake_cuda import CUDA, fake_cuda
 from lca.checkpoint import read_checkpoint
-from lca.hardware import choose_hardware
+from lca.hardware import Hardware
 from lca.settings import METHODS
 from lca.training import trainer
 
@@ -66,5 +66,5 @@ def test_detecting(trained_detector, family):
     """A detector's loss matches boxes by their values, so only its forward pass can run without any."""
     run = read_checkpoint(trained_detector(family))
     with fake_cuda(torch.bfloat16), torch.no_grad():
-        outputs = run.load_detector(choose_hardware()).candidates(torch.zeros(1, 3, 128, 128, device=CUDA))
+        outputs = run.load_detector(Hardware(CUDA, torch.bfloat16)).candidates(torch.zeros(1, 3, 128, 128, device=CUDA))
     assert [(part.device, part.dtype) for part in outputs] == [(CUDA, torch.float32)] * 2 + [(CUDA, torch.int64)]

@@ -56,12 +56,10 @@ def test_photos_put_there_after_a_failed_run_survive(predict):
     assert mine.exists()
 
 
-@pytest.mark.parametrize("has_hashes", [True, False])
-def test_overwriting_leaves_nothing_of_the_earlier_predictions_and_keeps_notes(predict, has_hashes):
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_overwriting_leaves_nothing_of_the_earlier_predictions_and_keeps_notes(predict, format):
     save_image("photos/b.jpg")
-    predict()
-    if not has_hashes:  # Earlier releases left the mark empty.
-        Path("predictions/.lca-predictions").write_text("")
+    predict(format=format)
     Path("photos/b.jpg").unlink()
     Path("predictions/notes.txt").write_text("mine")
     predict(overwrite=True, overlays=False)

@@ -19,13 +19,22 @@ def first_loss(run):
 
 
 @backbones
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if not method.detects])
 def test_training_has_the_cpus_loss(request, gpu, demo, quick, backbone, method):
     options = quick | {"backbone": request.getfixturevalue(backbone), "method": method}
     on_cpu = lca.train(demo[0], out="cpu", **options)
     on_gpu = lca.train(demo[0], out="gpu", **options | {"device": gpu, "precision": "auto", "workers": 2})
     assert first_loss(on_gpu) == pytest.approx(first_loss(on_cpu), rel=0.05)
     assert all(weight.isfinite().all() for weight in load_file(on_gpu / "last.safetensors").values())
+
+
+@pytest.mark.parametrize("family", ["detr", "rf_detr"])
+def test_a_detector_has_the_cpus_loss(gpu, demo, tiny_detector, family):
+    options = {"method": "detector", "detector": tiny_detector(family), "steps": 2}
+    on_cpu = lca.train(demo[0], out="cpu", device="cpu", precision="float32", **options)
+    on_gpu = lca.train(demo[0], out="gpu", device=gpu, workers=2, **options)
+    assert first_loss(on_gpu) == pytest.approx(first_loss(on_cpu), rel=0.1)
+    assert 0 <= lca.evaluate(demo[1], detector=on_gpu, boxes_only=True, device=gpu).result("gpu").box_ap <= 1
 
 
 def test_compiled_training_has_the_eager_loss(gpu, demo, quick):

@@ -20,13 +20,13 @@ FORBIDDEN = {
 }
 LAYERS = {
     "plap": [
-        "errors progress seeding grouping options",
+        "errors progress seeding grouping options memory",
         "files text_files",
         "pictures",
         "records",
         "lighting",
         "shards sources",
-        "writing",
+        "writing exporting",
         "jobs",
     ],
     "unity_tools": ["formats", "pairing", "ingest rig"],

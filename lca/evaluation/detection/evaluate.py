@@ -9,7 +9,7 @@ from lca.evaluation.caveats import about_overlap, about_the_set
 from lca.evaluation.detection.figures import Scorer
 from lca.evaluation.detection.outcome import DetectorEvaluation
 from lca.evaluation.detection.scenes import CONFIDENT, Contender, Survey
-from lca.evaluation.plan import choose_conditions, name_paths
+from lca.evaluation.plan import name_paths
 from lca.evaluation.score_files import ScoreFiles
 from lca.evaluation.summary import BRIGHTENED, STOCK, UNTRAINED
 from lca.hardware import Hardware
@@ -20,7 +20,7 @@ from lca.settings import MIN_DETECTION_SCORE, EvalSettings, Named
 from plap.errors import bullets, refuse_unused, require
 from plap.progress import Progress
 from plap.records import CLEAN
-from plap.shards.reader import ShardSet
+from plap.shards.reader import ShardSet, choose_conditions
 
 log = logging.getLogger("lca")
 
@@ -30,7 +30,7 @@ def evaluate_detectors(
 ) -> DetectorEvaluation:
     """`models` holds at most one run of SAM, which makes every detector's masks."""
     has_labels = any(key.objects for key in shards.index())
-    conditions = choose_conditions(shards, settings)[0 if has_labels else 1 :]
+    conditions = choose_conditions([shards], settings.severity)[0 if has_labels else 1 :]
     require(conditions, f"{shards} holds no labelled objects to score, and no pairs to compare.")
     positions = list(range(len(shards)))[: settings.limit]
     contenders, runs = _load_contenders(settings.detector or (), hardware)

@@ -179,6 +179,6 @@ def _choose_file(root: Path | None, annotations: Path | None, split: str | None)
     if not root or not (candidates := find_annotation_files(root)):
         raise PlapError(
             f"Found no COCO annotation file within two folders of {root}. Name it with --annotations. "
-            "A folder of labelme's or Label Studio's own JSON must be exported as COCO first."
+            "Leave --dataset out to have another format recognised."
         )
     return root, *choose_split(root, candidates, split, "--split or --annotations")

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from plap.errors import PlapError, bullets, require
-from plap.sources.base import tidy_name, walk
+from plap.sources.base import json_files, tidy_name, walk
 from plap.sources.split_names import split_in
 from plap.text_files import read_text
 
@@ -20,8 +20,7 @@ _IMAGE_FOLDERS = ("images", "JPEGImages", "data", "img", "imgs")
 
 
 def find_annotation_files(root: Path) -> list[Path]:
-    paths = [folder / name for folder, names in walk(root, 2) for name in names if name.lower().endswith(".json")]
-    return [path for path in paths if _holds_instances(path)]
+    return [path for path in json_files(root, 2) if _holds_instances(path)]
 
 
 def holds_coco(place: Path) -> bool:

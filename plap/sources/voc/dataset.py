@@ -92,6 +92,11 @@ def find_voc(root: Path) -> Path | None:
     return next((place for place in places if (place / "JPEGImages").is_dir()), None)
 
 
+def holds_voc_masks(root: Path) -> bool:
+    base = find_voc(root)
+    return base is not None and _mask_folder(base, "SegmentationClass").is_dir()
+
+
 def open_voc(options: SourceOptions) -> Source:
     base = find_voc(options.folder) or options.folder
     split, exif_masks = options.split, options.exif_masks

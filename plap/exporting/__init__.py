@@ -1,0 +1,1 @@
+"""Writing ordinary datasets, for `plap export` and `lca predict`."""

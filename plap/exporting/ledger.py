@@ -1,0 +1,63 @@
+"""A dataset's folder that knows which of its files we wrote, by their hashes. An edited file is the user's."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import xxhash
+
+from plap.errors import PlapError, bullets, require
+from plap.files import LITTER, WORK, Destination, refuse_foreign
+from plap.text_files import read_json
+
+
+def write_file(draft: Path, name: str, data: bytes) -> dict[str, str]:
+    """Returns its entry for `Ledger.write`."""
+    path = draft / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return {name: xxhash.xxh3_64_hexdigest(data)}
+
+
+@dataclass
+class Ledger:
+    folder: Path
+    mark: str
+    """The hidden file that holds the hashes."""
+    what: str
+
+    def destination(self, names: Sequence[str], inputs: Sequence[Path], overwrite: bool) -> Destination:
+        """Checked already. `names` are the files and subfolders that such a dataset may have."""
+        folder = self.folder
+        inside = [path for path in inputs if path.resolve().is_relative_to(folder.resolve())]
+        require(not inside, f"--out {folder} holds files to be read. Choose another.{bullets(inside, 3)}")
+        if folder.is_dir() and not (folder / self.mark).exists():
+            refuse_foreign(
+                folder, self.what, [path.name for path in folder.iterdir() if not path.name.startswith(WORK)]
+            )
+        destination = Destination(
+            folder=folder, what=self.what, names=[self.mark, *names], is_ours=self._is_ours, overwrite=overwrite
+        )
+        destination.check()
+        return destination
+
+    def write(self, draft: Path, hashes: dict[str, str]) -> None:
+        # The mark is published first. It knows the earlier files too, in case that is as far as publishing gets.
+        entries = {name: [digest, *self._earlier.get(name, [])[:1]] for name, digest in sorted(hashes.items())}
+        write_file(draft, self.mark, json.dumps(entries).encode())
+
+    @cached_property
+    def _earlier(self) -> dict[str, list[str]]:
+        with suppress(PlapError):
+            return read_json(self.folder / self.mark, "a list of hashes", dict[str, list[str]])
+        return {}
+
+    def _is_ours(self, path: Path) -> bool:
+        # Ultralytics leaves a cache beside the labels that it has read.
+        if path.name in (self.mark, *LITTER) or path.suffix == ".cache":
+            return True
+        hashes = self._earlier.get(path.relative_to(self.folder).as_posix(), [])
+        return xxhash.xxh3_64_hexdigest(path.read_bytes()) in hashes

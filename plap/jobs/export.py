@@ -1,0 +1,222 @@
+"""`plap export`: shard sets as one ordinary YOLO or COCO dataset."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from plap.errors import require, require_choice
+from plap.exporting.ledger import Ledger, write_file
+from plap.exporting.names import file_stems, suffix_for, variant_separator
+from plap.exporting.yolo import DATA_YAML, PolygonLoss, class_names, data_yaml, label_text
+from plap.files import MANIFEST, user_path
+from plap.lighting.recipes import variant_format
+from plap.options import Words, one_or_several
+from plap.pictures import codecs
+from plap.pictures.codecs import Picture
+from plap.progress import Progress, silent
+from plap.records import Category, Instance, Sample, Variant, number_categories
+from plap.shards.coco_document import CocoDocument, mask_fields
+from plap.shards.reader import Shards, ShardSet, choose_conditions, open_shards
+from plap.shards.storage import Folder
+from plap.sources.split_names import split_in
+from plap.writing.workers import Workers
+
+log = logging.getLogger("plap")
+
+FORMATS = ("yolo", "coco")
+_MARK = ".plap-export"
+_SAMPLES_PER_TASK = 64
+
+
+@dataclass(frozen=True)
+class Exported:
+    """It stands for its folder wherever a path is wanted."""
+
+    folder: Path
+    images: dict[str, int]
+    """By split, variants included."""
+    dropped: dict[str, int]
+    polygon_loss: PolygonLoss
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+
+class _Task(NamedTuple):
+    shards: ShardSet
+    split: str
+    stems: dict[int, str]
+    """By position."""
+    separator: str
+    levels: list[str]
+    yolo_classes: list[str] | None
+    draft: Path
+
+
+class _Entry(NamedTuple):
+    """One sample's files, with what a COCO file says of each."""
+
+    file_names: list[str]
+    width: int
+    height: int
+    instances: tuple[Instance, ...]
+    extra: dict[str, Any]
+
+
+@dataclass
+class _Written:
+    entries: dict[tuple[str, int], _Entry] = field(default_factory=dict)
+    """By split and position."""
+    hashes: dict[str, str] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
+    loss: PolygonLoss = field(default_factory=PolygonLoss)
+
+    def add(self, other: "_Written") -> None:
+        self.entries |= other.entries
+        self.hashes |= other.hashes
+        self.dropped += other.dropped
+        self.loss.ious += other.loss.ious
+
+
+def export(
+    shards: Shards | Sequence[Shards],
+    *,
+    format: str,
+    out: str | Path,
+    severity: Words | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    progress: Progress = silent,
+) -> Exported:
+    """Each set becomes the split that it is. `severity` chooses the variants that go beside the clean pictures."""
+    require_choice("--format", format, FORMATS)
+    require("://" not in str(out), f"An export must be on a local or mounted disk, not at {out}.")
+    sets = _by_split(shards)
+    categories = _categories(list(sets.values()))
+    from_yolo = all(own.manifest.dataset == "yolo" for own in sets.values())
+    classes = class_names(categories, from_yolo=from_yolo) if format == "yolo" else None
+    levels = choose_conditions(list(sets.values()), severity)[1:]
+    ledger = Ledger(user_path(out), _MARK, "an earlier export")
+    inputs = [Path(own.folder.root) for own in sets.values() if own.folder.is_local]
+    destination = ledger.destination(["images", "labels", "annotations", DATA_YAML], inputs, overwrite)
+
+    written, total = _Written(), sum(map(len, sets.values()))
+    with destination.draft() as draft, Workers(workers) as pool:
+        tasks = [task for split, own in sets.items() for task in _tasks(own, split, levels, classes, draft)]
+        for part in pool.map(_write_samples, tasks):
+            written.add(part)
+            progress("Exporting", len(written.entries), total)
+        if classes is None:
+            for split, own in sets.items():
+                entries = [written.entries[split, position] for position in range(len(own))]
+                document = _coco_document(entries, categories, own.manifest.credit)
+                written.hashes |= write_file(draft, f"annotations/instances_{split}.json", document.encode())
+        else:
+            infos = [own.manifest.credit.get("info") for own in sets.values()]
+            description = next((str(info.get("description", "")) for info in infos if isinstance(info, dict)), None)
+            text = data_yaml(classes, {split: f"images/{split}" for split in sets}, description)
+            written.hashes |= write_file(draft, DATA_YAML, text)
+        ledger.write(draft, written.hashes)
+    if classes is not None and not {"train", "val"} <= sets.keys():
+        log.warning("YOLO trains only with both a train and a val split. `plap generate --val-fraction` makes them.")
+    images: Counter[str] = Counter()
+    for (split, _), entry in sorted(written.entries.items()):
+        images[split] += len(entry.file_names)
+    return Exported(ledger.folder, dict(images), dict(+written.dropped), written.loss)
+
+
+def _by_split(shards: Shards | Sequence[Shards]) -> dict[str, ShardSet]:
+    sets = [own for given in one_or_several(shards) for own in _sets_in(given)]
+    splits = [split_in(own.manifest.split) or re.sub(r"[^\w-]", "_", own.manifest.split) for own in sets]
+    require(sets, "Name at least one shard set.")
+    require(
+        len({split.casefold() for split in splits}) == len(sets),
+        f"These sets are the splits {', '.join(splits)}. An export takes one set for each split.",
+    )
+    return dict(zip(splits, sets, strict=True))
+
+
+def _sets_in(given: Shards) -> list[ShardSet]:
+    """A set, or the two that `--val-fraction` writes into one folder."""
+    if isinstance(given, Mapping):
+        return list(given.values())
+    if isinstance(given, str | os.PathLike):
+        folder = Folder(os.fspath(given))
+        if not folder.is_file(MANIFEST) and folder.is_file(f"train/{MANIFEST}"):
+            return [open_shards(f"{folder}/{split}") for split in ("train", "val") if split in folder.sizes()]
+    return [open_shards(given)]
+
+
+def _categories(sets: list[ShardSet]) -> list[Category]:
+    """Those of all the sets. They keep their ids unless the sets disagree on them."""
+    categories = list(dict.fromkeys(category for own in sets for category in own.manifest.categories))
+    names, ids = [category.name for category in categories], [category.id for category in categories]
+    if len(set(names)) == len(set(ids)) == len(categories):
+        return categories
+    log.warning("The sets number their classes differently, so they are numbered anew.")
+    return [Category(own.id, own.name, (str(own.id - 1),)) for own in number_categories(names)]
+
+
+def _tasks(shards: ShardSet, split: str, levels: list[str], classes: list[str] | None, draft: Path) -> Iterator[_Task]:
+    stems = file_stems([key.id for key in shards.index()])
+    separator = variant_separator(stems, levels)
+    for start in range(0, len(stems), _SAMPLES_PER_TASK):
+        own = dict(enumerate(stems[start : start + _SAMPLES_PER_TASK], start))
+        yield _Task(shards, split, own, separator, levels, classes, draft)
+
+
+def _write_samples(task: _Task) -> _Written:
+    written = _Written()
+    for position, stem in task.stems.items():
+        sample = task.shards[position]
+        pictures = {stem: sample.image}
+        for variant in sample.variants:
+            if variant.severity in task.levels:
+                pictures[f"{stem}{task.separator}{variant.severity}-{variant.index}"] = _as_file(variant, sample)
+        file_names = [
+            name + suffix_for(picture, sample.metadata.get("file_name")) for name, picture in pictures.items()
+        ]
+        for file_name, picture in zip(file_names, pictures.values(), strict=True):
+            written.hashes |= write_file(task.draft, f"images/{task.split}/{file_name}", picture.data)
+
+        written.dropped["region that is ignored in scoring"] += bool(sample.ignore)
+        if task.yolo_classes is not None:
+            written.dropped["crowd, which YOLO has no mark for"] += len(sample.instances) - len(sample.objects)
+            text = label_text(
+                [(task.yolo_classes.index(own.category), own.rle) for own in sample.objects], written.loss
+            )
+            for name in pictures:
+                written.hashes |= write_file(task.draft, f"labels/{task.split}/{name}.txt", text)
+        credit: dict[str, Any] = {
+            name: sample.metadata[name] for name in ("license", "flickr_url") if name in sample.metadata
+        }
+        written.entries[task.split, position] = _Entry(
+            file_names, sample.width, sample.height, sample.instances, credit
+        )
+    return written
+
+
+def _as_file(variant: Variant, sample: Sample) -> Picture:
+    """A recipe's picture is saved in the format that `--store pixels` would have chosen."""
+    if variant.image.is_stored:
+        return variant.image
+    return Picture(codecs.encode(variant.image.pixels(), variant_format(variant.severity, sample.image.format)))
+
+
+def _coco_document(entries: list[_Entry], categories: list[Category], credit: dict[str, Any]) -> CocoDocument:
+    document = CocoDocument.for_dataset(categories, credit)
+    category_ids = {category.name: category.id for category in categories}
+    for file_names, width, height, instances, extra in entries:
+        masks = [mask_fields(instance.rle) for instance in instances]
+        for file_name in file_names:
+            document.add_image(len(document.images) + 1, file_name, width, height, **extra)
+            for instance, mask in zip(instances, masks, strict=True):
+                document.add_annotation(
+                    len(document.annotations) + 1, category_ids[instance.category], mask, instance.is_crowd
+                )
+    return document

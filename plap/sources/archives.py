@@ -1,0 +1,38 @@
+"""Unpacking a zip of a dataset."""
+
+import shutil
+import zipfile
+import zlib
+from collections import Counter
+from pathlib import Path
+
+from plap.errors import PlapError, bullets, require
+from plap.progress import readable_size
+
+
+def unzip(archive: Path, folder: Path) -> Path:
+    """Into a new subfolder that is named like the archive, so that a message about a file says where it came from."""
+    target = folder / archive.name
+    try:
+        # macOS writes its names as UTF-8 without saying so.
+        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as opened:
+            members = opened.infolist()
+            for member in members:
+                member.filename = member.filename.replace("\\", "/")  # PowerShell writes Windows' separator.
+            repeated = [
+                name for name, uses in Counter(own.filename for own in members if not own.is_dir()).items() if uses > 1
+            ]
+            require(not repeated, f"{archive} holds several files under each of these names:{bullets(repeated)}")
+            size, free = sum(member.file_size for member in members), shutil.disk_usage(folder).free
+            require(
+                size < free,
+                f"{archive} unpacks to {readable_size(size)}, and {folder.parent} has {readable_size(free)} free. "
+                "Set TMPDIR to a larger disk.",
+            )
+            target.mkdir()
+            opened.extractall(target, members)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        raise PlapError(
+            f"Cannot unpack {archive}: {error}. Unpack it yourself, and give the folder as --root."
+        ) from error
+    return target
