@@ -21,6 +21,7 @@ from lca.settings import (
     IMAGE_IDS,
     METHODS,
     MIN_DETECTION_SCORE,
+    ONNX_PRECISIONS,
     PRECISIONS,
     TABLES,
     PredictSettings,
@@ -225,7 +226,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
         "lca predict frames --model runs/night --boxes detections.json --min-score 0.3",
     )
 )
-@click.argument("images", metavar="[IMAGE|FOLDER]", required=False)
+@click.argument("images", metavar="[IMAGE|FOLDER|VIDEO]", required=False)
 @option("--model", metavar="RUN", help="A run folder or checkpoint.  [default: the stock backbone]")
 @option("--detector", metavar="NAME|RUN", help="Find and name the objects with a run, or a transformers model.")
 @option("--classes", metavar="LIST", help="Keep only these of the detector's classes.")
@@ -237,8 +238,13 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 @option(
     "--min-score",
     type=float,
-    help=f"Leave out boxes below this score.  [default: {MIN_DETECTION_SCORE} for --detector, else 0]",
+    help=f"The least score kept.  [default: {MIN_DETECTION_SCORE} for --detector, 0.88 with no prompt at 1024 px]",
 )
+@option("--min-stability", type=float, help="With no prompt, how sharp a mask must be.  [default: 0.95 at 1024 px]")
+@option(
+    "--points-per-side", type=int, help="With no prompt, the side of the grid of clicks.  [default: 32 from 512 px]"
+)
+@option("--every", type=int, help="Take every Nth frame of a video.  [default: 1]")
 @exif_masks_option
 @option("--category", default=PredictSettings.category, help="What to call the objects of --box, --point or no prompt.")
 @option("--out", metavar="DIR", default=PredictSettings.out, help="The folder to write.")
@@ -252,7 +258,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, texts: tuple[st
 @base_option
 @hardware_options
 def predict(**settings: Any) -> None:
-    """Segment images from a detector, boxes, points or nothing, into a dataset with overlays."""
+    """Segment images from a detector, boxes, points or nothing, into a dataset with overlays. It resumes."""
     with progress_bars() as progress:
         made = lca.predict(progress=progress, **settings)
     say(f"Wrote {made.annotations}: {made.masks:,} masks on {made.images:,} images.")
@@ -265,14 +271,19 @@ def predict(**settings: Any) -> None:
         "lca export runs/night --format onnx --out onnx", "lca export runs/night --format transformers --out tuned"
     )
 )
-@click.argument("run")
+@click.argument("run", required=False)
 @option(
     "--format",
     type=Choice(["onnx", "sam", "transformers"]),
     required=True,
-    help="Two ONNX graphs, a segment_anything .pth, or a folder for from_pretrained.",
+    help="ONNX graphs with a runner, a segment_anything .pth, or a folder for from_pretrained.",
 )
 @option("--out", metavar="DIR", required=True, help="The folder to write.")
+@option("--detector", metavar="NAME|RUN", help="For ONNX, a detector to go beside SAM.")
+@option(
+    "--precision", type=Choice(ONNX_PRECISIONS), default="float32", help="For ONNX: float16 suits GPUs, and int8 CPUs."
+)
+@option("--low-res", is_flag=True, help="For ONNX, end the decoder at its low-resolution masks.")
 @option("--overwrite", is_flag=True, help="Replace an earlier export at OUT.")
 @base_option
 def export(**settings: Any) -> None:

@@ -34,7 +34,9 @@ class Commands(click.Group):
         except MemoryError as error:
             raise click.ClickException("Out of memory. Use fewer --workers, or a smaller batch.") from error
         except KeyboardInterrupt:
-            click.echo("\nInterrupted. Writing shards or training resumes if you run the same command.", err=True)
+            click.echo(
+                "\nInterrupted. Writing shards, training or predicting resumes if you run the same command.", err=True
+            )
             raise click.exceptions.Exit(130) from None
 
     def run(self, ctx: click.Context) -> Any:

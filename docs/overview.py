@@ -8,6 +8,7 @@ from skimage.data import coffee
 
 import lca
 import plap
+from plap.pictures.masks import Rle
 from plap.pictures.overlay import overlay
 
 BOXES = [[75, 65, 482, 392], [168, 15, 412, 308], [322, 62, 428, 330]]
@@ -21,7 +22,9 @@ masks, _, _ = predictor.predict(box=np.array(BOXES), multimask_output=False)
 
 height, width, _ = day.shape
 sheet = Image.new("RGB", (3 * width + 24, height + 56), "white")
-for column, (pixels, caption) in enumerate(zip([day, night, overlay(night, masks[:, 0])], CAPTIONS, strict=True)):
+for column, (pixels, caption) in enumerate(
+    zip([day, night, overlay(night, list(map(Rle.from_mask, masks[:, 0])))], CAPTIONS, strict=True)
+):
     left = column * (width + 12)
     sheet.paste(Image.fromarray(pixels), (left, 0))
     ImageDraw.Draw(sheet).text((left + 4, height + 10), caption, "black", ImageFont.load_default(32))

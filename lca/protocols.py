@@ -15,6 +15,8 @@ class Protocol:
     """Whether a prompt with a box, too, is answered by the best of SAM's three masks."""
     iou_size: tuple[int, int] | None
     """The height and width at which masks are compared, or None for the picture's own."""
+    windows: bool
+    """Whether the small objects of a large picture are seen in windows of it."""
     loose_box_share: float
     """The share of the boxes in training that are not tight."""
 
@@ -29,6 +31,7 @@ STANDARD = Protocol(
     negative_point=False,
     always_multimask=False,
     iou_size=None,
+    windows=True,
     loose_box_share=0.25,
 )
 """SAM as people use it."""
@@ -40,6 +43,7 @@ PAPER = Protocol(
     negative_point=True,
     always_multimask=True,
     iou_size=(256, 256),
+    windows=False,
     loose_box_share=0,
 )
 """The paper's Figure 7."""

@@ -41,6 +41,7 @@ METHODS = {
 }
 ADAPTERS = ("v1", "v2", "v3")
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+ONNX_PRECISIONS = ("float32", "float16", "int8")
 DEFAULT_BACKBONE = "facebook/sam-vit-base"
 DEFAULT_TEACHER = "sam2.1-large"
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
@@ -283,7 +284,12 @@ class PredictSettings:
     classes: Words | None = None
     """Those of the detector's classes that are wanted. By default all."""
     min_score: float | None = None
-    """By default 0.5 for a detector, and 0 for a file of boxes."""
+    """By default 0.5 for a detector and 0 for a file of boxes. With no prompt, it is the least predicted IoU."""
+    min_stability: float | None = None
+    points_per_side: int | None = None
+    """These two are for no prompt. Their defaults follow the model's size."""
+    every: int | None = None
+    """Take every Nth frame of a video."""
     exif_masks: ExifMasks | None = None
     category: str = "object"
     out: str | Path = "predictions"
@@ -311,7 +317,16 @@ class PredictSettings:
             refuse_unused("--boxes, which has its own categories", **changed_fields(self, ["category"]))
         else:
             refuse_unused("no --boxes", **changed_fields(self, ["annotations", "image_ids", "exif_masks"]))
-            refuse_unused("neither --boxes nor --detector", min_score=bool(self.min_score and not self.detector))
+        if self.boxes_given or self.points_given:
+            refuse_unused("--box or --point", min_score=bool(self.min_score))
+        if self.boxes or self.boxes_given or self.points_given or self.detector is not None:
+            refuse_unused("prompts or a detector", **changed_fields(self, ["min_stability", "points_per_side"]))
+        require(self.every is None or self.every >= 1, "--every must be at least 1.")
+        require(
+            self.points_per_side is None or 1 <= self.points_per_side <= 256,
+            "--points-per-side must lie between 1 and 256.",
+        )
+        require(self.min_stability is None or 0 <= self.min_stability <= 1, "--min-stability must lie between 0 and 1.")
         on_object = [label for _, _, label in self.points_given if label]
         require(
             len(self.boxes_given) < 2 or not on_object, "With several boxes it is unclear which a --point belongs to."

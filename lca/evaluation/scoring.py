@@ -15,14 +15,18 @@ from lca.data.prefetch import prefetch
 from lca.data.prompts import ObjectPrompt, draw_prompt, make_prompts
 from lca.data.targets import Targets, TargetSource, labels_of
 from lca.evaluation.iou import IouScorer
+from lca.evaluation.large_pictures import score_in_windows
 from lca.hardware import Hardware, moved
+from lca.inference.views import Viewer
 from lca.modeling.backbones.base import Features
 from lca.modeling.exposure import needs_brightening
 from lca.modeling.outputs import choose_output
 from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts, Segmenter
+from lca.modeling.windows import is_large
 from lca.protocols import STANDARD, Protocol
 from plap.grouping import grouped
+from plap.pictures.codecs import Picture
 from plap.progress import Progress, silent
 from plap.records import CLEAN, Sample
 from plap.seeding import Draws
@@ -77,6 +81,8 @@ class Scene(NamedTuple):
     is_brightened: list[bool]
     """For each view, whether brightening changes it."""
     prompts: dict[str, Prompts]
+    large_pictures: list[Picture]
+    """Each view's picture if they are too large for one pass, or else none."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +115,7 @@ class Scoring:
             for number, instance in enumerate(self.targets_of(sample).objects)
         ]
 
-    def views(self, sample: Sample) -> Iterator[tuple[View, Tensor]]:
+    def views(self, sample: Sample) -> Iterator[tuple[View, Tensor, Picture]]:
         """Each picture that is scored, with its canvas."""
         pictures = [(CLEAN, CLEAN_VIEW, "", sample.image)]
         for number, variant in enumerate(sample.variants):
@@ -117,12 +123,13 @@ class Scoring:
                 pictures.append((variant.severity, number, ",".join(variant.operations), variant.image))
         for condition, number, operations, picture in pictures:
             canvas = self.placement(sample).place(picture.pixels())
-            yield View(condition, number, operations, _mean_luma(canvas)), canvas
+            yield View(condition, number, operations, _mean_luma(canvas)), canvas, picture
 
     def __call__(self, position: int) -> Scene:
         sample = self.shards[position]
-        views, canvases = zip(*self.views(sample), strict=True)
+        views, canvases, pictures = zip(*self.views(sample), strict=True)
         objects = self.object_prompts(sample)
+        has_windows = self.protocol.windows and is_large((sample.height, sample.width), self.framing.image_size)
         return Scene(
             position=position,
             sample_id=sample.id,
@@ -132,6 +139,7 @@ class Scoring:
             canvases=torch.stack(canvases),
             prompts={kind: make_prompts(objects, kind, self.protocol) for kind in self.prompt_kinds},
             is_brightened=[needs_brightening(canvas) for canvas in canvases],
+            large_pictures=list(pictures) if has_windows else [],
         )
 
 
@@ -164,19 +172,17 @@ def score_models(
 
 def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware) -> pa.RecordBatch:
     objects = scene.targets.objects
-    scorer = IouScorer(scene.targets, scene.placement, scoring.protocol, hardware)
-    prompts = {kind: asked.to(hardware.device) for kind, asked in scene.prompts.items()}
     labels: list[dict[str, Any]] = []
     results = []
     masks: list[str | None] = []
-    for view, names, features in _encode(models, scene, hardware):
-        for kind in prompts:
-            keep = scoring.keep_masks and kind == next(iter(prompts))
-            own_results, own_masks = _score_prompts(models[names[0]], features, prompts[kind], kind, scorer, keep)
-            for name in names:
-                results += own_results
-                masks += own_masks
-                labels += [{"model": name, "prompt": kind, **view._asdict()}] * len(objects)
+    scored = (
+        _in_windows(models, scene, scoring) if scene.large_pictures else _in_one_pass(models, scene, scoring, hardware)
+    )
+    for view, names, kind, own_results, own_masks in scored:
+        for name in names:
+            results += own_results
+            masks += own_masks
+            labels += [{"model": name, "prompt": kind, **view._asdict()}] * len(objects)
     ious, scores = torch.cat(results).cpu().numpy().T  # This is the only place where the CPU waits for the GPU.
     repeats = len(labels) // len(objects)
     columns = {key: [label[key] for label in labels] for key in labels[0]} | {
@@ -191,6 +197,31 @@ def _score_scene(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, h
         "mask": masks,
     }
     return pa.RecordBatch.from_pydict(columns, SCHEMA)
+
+
+_Scored = Iterator[tuple[View, list[str], str, list[Tensor], Sequence[str | None]]]
+"""A view, the models that give the same there, a prompt kind, and what `_score_prompts` returns."""
+
+
+def _in_one_pass(models: dict[str, Segmenter], scene: Scene, scoring: Scoring, hardware: Hardware) -> _Scored:
+    scorer = IouScorer(scene.targets, scene.placement, scoring.protocol, hardware)
+    prompts = {kind: asked.to(hardware.device) for kind, asked in scene.prompts.items()}
+    for view, names, features in _encode(models, scene, hardware):
+        for kind in prompts:
+            keep = scoring.keep_masks and kind == scoring.prompt_kinds[0]
+            yield view, names, kind, *_score_prompts(models[names[0]], features, prompts[kind], kind, scorer, keep)
+
+
+def _in_windows(models: dict[str, Segmenter], scene: Scene, scoring: Scoring) -> _Scored:
+    for view, picture, is_dark in zip(scene.views, scene.large_pictures, scene.is_brightened, strict=True):
+        pixels = picture.pixels()
+        keys = {name: name if model.additions else is_dark and model.brightens for name, model in models.items()}
+        for names in grouped(models, keys.__getitem__):
+            viewer = Viewer(models[names[0]], scoring.framing, pixels)
+            for kind, prompts in scene.prompts.items():
+                results, masks = score_in_windows(viewer, prompts, scene.placement, scene.targets)
+                keep = scoring.keep_masks and kind == scoring.prompt_kinds[0]
+                yield view, names, kind, [results], masks if keep else [None] * len(masks)
 
 
 def _score_prompts(

@@ -1,8 +1,10 @@
 """The images that `lca predict` is given: files, folders, a COCO file's, or pictures in memory."""
 
+import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,18 +17,21 @@ from lca.data.detections import annotation_file, is_results_file
 from lca.inference.box_files import BoxItem, open_coco_boxes, open_export, open_results
 from lca.inference.yolo_boxes import is_yolo, open_yolo_boxes
 from lca.settings import PredictSettings
-from plap.errors import PlapError, refuse_unused, require
+from plap.errors import BadInput, PlapError, refuse_unused, require
 from plap.files import user_path
 from plap.options import one_or_several
+from plap.pictures import codecs
 from plap.pictures.codecs import Picture
 from plap.pictures.headers import Header
 from plap.pictures.reading import Photo, ReadOptions, photo_of, read_photo
+from plap.pictures.video import describe_video, numbered_frames
 from plap.records import Category, Sample
 from plap.shards.reader import ShardSet
 from plap.sources.base import Dropped, Item, Source, UnusableItem, ids_for, tidy_name
 from plap.sources.coco.dataset import CocoItem
 from plap.sources.folder import FolderItem, open_folder
 from plap.sources.options import SourceOptions
+from plap.sources.video import find_videos, frame_id
 
 OneImage = str | os.PathLike[str] | NDArray[np.uint8] | Image.Image | Picture
 Images = OneImage | Sequence[OneImage]
@@ -43,14 +48,41 @@ class MemoryItem(Item):
         return {}
 
     def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
-        photo = read_item(self, options)
+        photo = photo_of(self.image, self.id)
         return Sample(id=self.id, image=photo, width=photo.header.width, height=photo.header.height)
 
 
-def read_item(item: Item, options: ReadOptions) -> Photo:
+@dataclass(frozen=True)
+class VideoItem(Item):
+    every: int
+
+    def check(self) -> dict[Path, Header]:
+        return {self.files[0]: describe_video(self.files[0]).header}
+
+    def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
+        raise TypeError("A video is many pictures, which `read_pictures` gives.")
+
+
+def picture_count(item: Item) -> int:
+    with suppress(BadInput):
+        if isinstance(item, VideoItem):
+            return math.ceil(describe_video(item.files[0]).frames / item.every)
+    return 1
+
+
+def read_pictures(item: Item, options: ReadOptions) -> Iterator[tuple[Item, Photo]]:
+    """An image, or a video's frames one at a time."""
     if isinstance(item, UnusableItem):
         raise item.problem
-    return photo_of(item.image, item.id) if isinstance(item, MemoryItem) else read_photo(item.files[0], options)
+    if isinstance(item, VideoItem):
+        for number, pixels in numbered_frames(item.files[0], item.every):
+            photo = Photo(codecs.encode(pixels, "jpeg"), pixels, Header(pixels.shape[1], len(pixels), 1), lossy=True)
+            yield replace(item, id=frame_id(item.id, number)), photo
+    else:
+        yield (
+            item,
+            photo_of(item.image, item.id) if isinstance(item, MemoryItem) else read_photo(item.files[0], options),
+        )
 
 
 def open_inputs(images: Images | None, settings: PredictSettings) -> Source:
@@ -60,8 +92,20 @@ def open_inputs(images: Images | None, settings: PredictSettings) -> Source:
     else:
         require(given, "Name an image, a folder of images, or a COCO file with --boxes.")
         source = replace(_list_images(given), categories=[Category(1, settings.category, (UNNAMED,))])
+    source = _with_videos(source, settings.every)
     require(source.items, f"{settings.boxes or given[0]} holds no images.")
     return source
+
+
+def _with_videos(source: Source, every: int | None) -> Source:
+    items = [
+        VideoItem(item.id, item.files, every or 1)
+        if isinstance(item, FolderItem) and find_videos(item.files[0])
+        else item
+        for item in source.items
+    ]
+    refuse_unused("no video", every=every and not any(isinstance(item, VideoItem) for item in items))
+    return replace(source, items=items)
 
 
 def _with_boxes(given: list[Any], boxes: Path, settings: PredictSettings) -> Source:
@@ -102,7 +146,14 @@ def _existing(location: str | os.PathLike[str]) -> Path:
 
 
 def _list_files(location: str | os.PathLike[str]) -> Source:
-    return open_folder(SourceOptions(root=_existing(location)))
+    """A folder's images or, if it has none, its videos."""
+    root = _existing(location)
+    source = open_folder(SourceOptions(root=root))
+    videos = find_videos(root) if root.is_dir() else []
+    if source.items:
+        return replace(source, dropped=source.dropped + Counter({"video in a folder of images": len(videos)}))
+    names = [tidy_name(path.relative_to(root).as_posix()) for path in videos]
+    return replace(source, items=list(map(FolderItem, ids_for(names), zip(videos), names)))
 
 
 def _list_images(given: list[Any]) -> Source:

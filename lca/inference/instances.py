@@ -14,12 +14,14 @@ from lca.inference.predictor import Predictor, load
 from lca.inference.prompting import segment_prompts
 from lca.modeling.detector.classes import UNUSED_LABEL, class_key
 from lca.modeling.detector.detector import Boxes, Detector
+from lca.modeling.detector.tiling import detect
 from lca.settings import DEFAULT_DETECTOR, MIN_DETECTION_SCORE
 from plap.errors import bullets, require
 from plap.options import Words, split_words
 from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
 from plap.pictures.reading import rgb_pixels
+from plap.progress import Progress, silent
 
 
 class Instances(NamedTuple):
@@ -57,16 +59,20 @@ class InstanceSegmenter:
         boxes, rles = self.find(pixels, min_score, self.labels_of(classes))
         masks = np.zeros((len(rles), *pixels.shape[:2]), bool)
         for mask, rle in zip(masks, rles, strict=True):
-            mask[:] = rle.decode()
+            window, top, left = rle.window()
+            mask[top : top + len(window), left : left + window.shape[1]] = window
         names = np.array(self.classes)[boxes.labels]
         return Instances(boxes.corners, masks, boxes.scores, boxes.labels, {"class_name": names})
 
-    def find(self, pixels: Pixels, min_score: float, labels: list[int]) -> tuple[Boxes, list[Rle]]:
+    def find(
+        self, pixels: Pixels, min_score: float, labels: list[int], progress: Progress = silent
+    ) -> tuple[Boxes, list[Rle]]:
         """The boxes of these classes, and a mask for each, which may be empty."""
         require(0 <= min_score <= 1, "--min-score must lie between 0 and 1.")
-        boxes = self.detector.detect(pixels, min_score, brighten=self.predictor.segmenter.brightens)
+        boxes = detect(self.detector, pixels, min_score, brighten=self.predictor.segmenter.brightens, progress=progress)
         boxes = boxes.rows(np.isin(boxes.labels, labels))
-        return boxes, [rle for rle, _ in segment_prompts(self.predictor, pixels, boxes.corners.tolist())]
+        masks = segment_prompts(self.predictor.viewer(pixels), boxes.corners, progress=progress)
+        return boxes, [rle for rle, _ in masks]
 
     def labels_of(self, classes: Words | None) -> list[int]:
         """The `class_id`s of these names, or of every class."""

@@ -1,18 +1,24 @@
-"""What `lca predict` writes: upright images, overlays, and a COCO file in the layout that CVAT imports."""
+"""What `lca predict` writes: upright images, overlays, and labels as CVAT imports COCO, or as YOLO's."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lca.inference.inputs import VideoItem
 from lca.settings import MODEL_LABELLED, PREDICTED_ANNOTATIONS, PredictSettings
 from plap.errors import require
-from plap.exporting.ledger import Ledger, write_file
+from plap.exporting.coco import CocoStream
+from plap.exporting.ledger import Ledger, entry_for, write_file
 from plap.exporting.yolo import DATA_YAML, PolygonLoss, class_names, data_yaml, label_text
 from plap.files import PREDICTIONS_MARK, Destination
 from plap.pictures import codecs
+from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
 from plap.pictures.overlay import for_viewing, overlay, shrink
 from plap.pictures.reading import Photo
+from plap.pictures.video import VideoWriter, describe_video
 from plap.shards.coco_document import CocoDocument, mask_fields
 from plap.sources.base import Item, Source
 from plap.sources.coco.dataset import CocoItem
@@ -40,61 +46,94 @@ def check_folder(folder: Path, inputs: list[Path], settings: PredictSettings) ->
 
 
 class PredictionWriter:
+    """Each picture goes to disk as it is added, so a long video needs no more memory than a short one."""
+
     def __init__(self, source: Source, made_by: str, draft: Path, settings: PredictSettings) -> None:
-        self.draft, self.overlays, self.is_yolo = draft, settings.overlays, settings.format == "yolo"
-        self.yolo_classes = class_names(source.categories, from_yolo=source.dataset == "yolo")
-        self.polygon_loss = PolygonLoss()
+        self.draft, self.settings = draft, settings
         self.hashes: dict[str, str] = {}
+        self.images = self.masks = 0
         self.categories = _numbered_categories(source)
+        self.description = f"{MODEL_LABELLED} on {made_by}."
+        self._video: VideoWriter | None = None
+
         image_ids = {item.image.id for item in source.items if isinstance(item, CocoItem)}
-        self.keeps_ids = len(image_ids) == len(source.items) and all(isinstance(own, int) for own in image_ids)
+        self._keeps_ids = len(image_ids) == len(source.items) and all(isinstance(own, int) for own in image_ids)
         licenses = source.credit.get("licenses", [])
-        self.document = CocoDocument(
-            info={"description": f"{MODEL_LABELLED} on {made_by}.", "source": source.credit.get("info")},
+        header = CocoDocument(
+            info={"description": self.description, "source": source.credit.get("info")},
             # A blank licence would mark the file as CVAT's, whose crowds are not crowds.
             licenses=[licence for licence in licenses if isinstance(licence, dict) and licence.get("name")],
             categories=list(self.categories.values()),
         )
+        self._coco = CocoStream(header, draft / PREDICTED_ANNOTATIONS) if settings.format == "coco" else None
+        self._yolo_classes = class_names(source.categories, from_yolo=source.dataset == "yolo")
+        self._polygon_loss = PolygonLoss()
+
+    @contextmanager
+    def adding(self, item: Item) -> Iterator[None]:
+        """The overlays of a video's frames go into one video."""
+        if not (isinstance(item, VideoItem) and self.settings.overlays):
+            yield
+            return
+        name = f"overlays/{item.id}.mp4"
+        self._video = VideoWriter(self.draft / name, describe_video(item.files[0]).frame_rate / item.every)
+        try:
+            yield
+        finally:
+            if self._video.close():
+                self.hashes |= entry_for(self.draft, name)
+            self._video = None
 
     def add(self, item: Item, photo: Photo, predictions: list[Prediction]) -> None:
+        self.images += 1
+        self.masks += len(predictions)
         file_name = f"{item.id}.{photo.suffix}"
         self._write(f"images/{file_name}", photo.data)
-        if self.overlays:
-            self._write(f"overlays/{item.id}.jpg", self._draw_overlay(photo, predictions))
-        if self.is_yolo:
-            names = [self.categories[own.category_id]["name"] for own in predictions]
-            objects = [
-                (self.yolo_classes.index(name), own.rle)
-                for name, own in zip(names, predictions, strict=True)
-                if not own.is_crowd
-            ]
-            self._write(f"labels/{item.id}.txt", label_text(objects, self.polygon_loss))
+        if self._video:
+            self._video.add(self._overlay(photo, predictions))
+        elif self.settings.overlays:
+            self._write(f"overlays/{item.id}.jpg", codecs.encode(self._overlay(photo, predictions), "jpeg"))
+        if self._coco:
+            self._add_coco(self._coco, item, file_name, photo, predictions)
+        else:
+            objects = [(self._yolo_classes.index(self._name(own)), own.rle) for own in predictions if not own.is_crowd]
+            self._write(f"labels/{item.id}.txt", label_text(objects, self._polygon_loss))
 
-        document = self.document
+    def _add_coco(
+        self, coco: CocoStream, item: Item, file_name: str, photo: Photo, predictions: list[Prediction]
+    ) -> None:
         listed = item.image if isinstance(item, CocoItem) else None
-        image_id = listed.id if listed and self.keeps_ids else len(document.images) + 1
+        image_id = listed.id if listed and self._keeps_ids else self.images
         extra = {"license": listed.license} if listed and listed.license is not None else {}
-        document.add_image(image_id, file_name, photo.header.width, photo.header.height, **extra)
-        for source_category, rle, score, is_crowd in predictions:
-            number, category_id = len(document.annotations) + 1, self.categories[source_category]["id"]
-            document.add_annotation(number, category_id, mask_fields(rle), is_crowd, score=round(score, 4))
+        coco.document.add_image(image_id, file_name, photo.header.width, photo.header.height, **extra)
+        for number, own in enumerate(predictions, self.masks - len(predictions) + 1):
+            category_id = self.categories[own.category_id]["id"]
+            coco.document.add_annotation(
+                number, category_id, mask_fields(own.rle), own.is_crowd, score=round(own.score, 4)
+            )
+        coco.flush()
 
     def finish(self, ledger: Ledger) -> None:
-        require(self.document.images, "No image could be used, so nothing was written.")
-        if self.is_yolo:
-            self._write(DATA_YAML, data_yaml(self.yolo_classes, {"train": "images"}, self.document.info["description"]))
+        require(self.images, "No image could be used, so nothing was written.")
+        if self._coco:
+            self._coco.finish()
+            self.hashes |= entry_for(self.draft, PREDICTED_ANNOTATIONS)
         else:
-            self._write(PREDICTED_ANNOTATIONS, self.document.encode())
-        if self.polygon_loss.ious:
-            log.info("%s", self.polygon_loss)
+            self._write(DATA_YAML, data_yaml(self._yolo_classes, {"train": "images"}, self.description))
+        if self._polygon_loss.ious:
+            log.info("%s", self._polygon_loss)
         ledger.write(self.draft, self.hashes)
 
-    def _draw_overlay(self, photo: Photo, predictions: list[Prediction]) -> bytes:
+    def _name(self, prediction: Prediction) -> str:
+        return self.categories[prediction.category_id]["name"]
+
+    def _overlay(self, photo: Photo, predictions: list[Prediction]) -> Pixels:
         largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
-        masks = (prediction.rle.decode() for prediction in largest_first)
-        captions = [f"{self.categories[own.category_id]['name']} {own.score:.2f}" for own in largest_first]
+        captions = [f"{self._name(own)} {own.score:.2f}" for own in largest_first]
+        # Where there are classes, each has one colour, which also keeps a video from flickering.
+        hues = [self.categories[own.category_id]["id"] for own in largest_first] if len(self.categories) > 1 else None
         backdrop = for_viewing(shrink(photo.pixels(), _OVERLAY_SIDE))
-        return codecs.encode(overlay(backdrop, masks, captions), "jpeg")
+        return overlay(backdrop, [own.rle for own in largest_first], captions, hues)
 
     def _write(self, name: str, data: bytes) -> None:
         self.hashes |= write_file(self.draft, name, data)

@@ -13,9 +13,10 @@ from torch.nn import functional as F
 
 from lca.checkpoint import read_checkpoint
 from lca.hardware import Hardware, choose_hardware
+from lca.inference.views import Viewer
 from lca.modeling import exposure
 from lca.modeling.backbones.loading import load_backbone
-from lca.modeling.outputs import MULTIMASK, SINGLE, choose_output
+from lca.modeling.outputs import MULTIMASK, SINGLE
 from lca.modeling.placement import Framing, Size, pad_to_canvas
 from lca.modeling.segmenter import Prompts, Segmenter
 from lca.protocols import PROTOCOLS
@@ -175,22 +176,8 @@ class Predictor(SamPredictor):
         found, ious, logits = (np.stack(rows)[: len(boxes)] for rows in zip(*outputs, strict=True))
         return found, ious, logits
 
-    @torch.no_grad()
-    def predict_best(self, points: Tensor | None, boxes: Tensor | None) -> tuple[Tensor, Tensor]:
-        """One mask for each object, N x H x W, and its predicted IoU.
-
-        `points` is N x K x 3 as x, y and label, and `boxes` N x 4, both in the image's own pixels.
-        """
-        size = self.original_size
-        prompts = Prompts(
-            points=None if points is None else self.transform.apply_coords_torch(points[..., :2], size),
-            labels=None if points is None else points[..., 2],
-            boxes=None if boxes is None else self.transform.apply_boxes_torch(boxes, size),
-        )
-        is_lone_point = boxes is None and points is not None and points.shape[1] == 1
-        logits, ious = self.model.decode(self.features, prompts)
-        logits, ious = choose_output(logits, ious, multimask=is_lone_point)
-        return self.model.postprocess_masks(logits, self.input_size, size)[:, 0] > 0, ious
+    def viewer(self, pixels: Pixels) -> Viewer:
+        return Viewer(self.segmenter, self.model.framing, pixels)
 
 
 def _as_array(given: Any) -> Any:

@@ -1,6 +1,5 @@
 """SAM's decoder gives four masks for a prompt: a single one, then three readings of an ambiguous prompt."""
 
-import torch
 from torch import Tensor
 
 SINGLE, MULTIMASK = slice(0, 1), slice(1, 4)
@@ -16,4 +15,4 @@ def choose_output(logits: Tensor, ious: Tensor, multimask: bool) -> tuple[Tensor
     if not multimask:
         return logits[:, SINGLE], ious[:, SINGLE.start]
     best = best_multimask(ious)[:, None]
-    return torch.take_along_dim(logits, best[..., None, None], 1), ious.gather(1, best)[:, 0]
+    return logits.gather(1, best[..., None, None].expand(-1, -1, *logits.shape[2:])), ious.gather(1, best)[:, 0]

@@ -57,6 +57,10 @@ class Placement:
         in_window = np.subtract(points, [self.source.left, self.source.top])
         return in_window * self.scale + [self.target.left, self.target.top]
 
+    def from_canvas(self, points: ArrayLike) -> NDArray[np.float64]:
+        in_target = np.subtract(points, [self.target.left, self.target.top])
+        return in_target / self.scale + [self.source.left, self.source.top]
+
     def resize(self, pixels: Pixels) -> Pixels:
         """The picture's window at its size on the canvas."""
         window = Image.fromarray(pixels[self.source.slices])
@@ -71,9 +75,12 @@ class Placement:
         """A mask of the picture, less whatever lies outside the window."""
         if self.source == (0, 0, rle.height, rle.width):
             return rle
-        mask = np.zeros((rle.height, rle.width), bool)
-        mask[self.source.slices] = rle.decode()[self.source.slices]
-        return Rle.from_mask(mask)
+        mask, top, left = rle.window()
+        rows, columns = (
+            slice(max(part.start - start, 0), max(part.stop - start, 0))
+            for part, start in zip(self.source.slices, (top, left), strict=True)
+        )
+        return Rle.from_window(mask[rows, columns], top + rows.start, left + columns.start, rle.height, rle.width)
 
     def coverage(self, mask: NDArray[np.bool_] | None, side: int) -> NDArray[np.uint8]:
         """How much of each cell of a side x side grid over the canvas a mask covers, from 0 to 255.
@@ -97,6 +104,16 @@ class Placement:
             rows, columns = self.target.slices
             logits = F.interpolate(logits, (self.canvas, self.canvas), mode="bilinear")[..., rows, columns]
         return F.interpolate(logits, size or self.source.size, mode="bilinear")
+
+    def restoring_weights(self, side: int) -> list[Tensor]:
+        """`restore` for side x side logits, as two matrices: side x the window's height, and side x its width."""
+        matrices = []
+        for part, length in zip(self.target.slices, self.source.size, strict=True):
+            weights = torch.eye(side)[None]
+            if not self.is_stretched:
+                weights = F.interpolate(weights, self.canvas, mode="linear")[..., part]
+            matrices.append(F.interpolate(weights, length, mode="linear")[0])
+        return matrices
 
 
 def pad_to_canvas(resized: Tensor, canvas: int, top: int = 0, left: int = 0) -> Tensor:

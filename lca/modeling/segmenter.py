@@ -1,6 +1,6 @@
 """A frozen backbone with whatever was trained on top of it."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from lca.modeling.additions.catalogue import ADDITIONS
 from lca.modeling.backbones.base import Activations, Backbone, Features
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, PADDING, TOP_LEFT
 from lca.modeling.exposure import brighten_canvases
+from lca.modeling.placement import Window
 
 
 class Prompts(NamedTuple):
@@ -31,6 +32,20 @@ class Prompts(NamedTuple):
 
     def rows(self, rows: slice | Tensor) -> "Prompts":
         return Prompts(*(part if part is None else part[rows] for part in self))
+
+
+class Attended(NamedTuple):
+    """What the decoder knows of N prompts before it draws their masks."""
+
+    image: Tensor
+    """N x C x h x w."""
+    kernels: Tensor
+    """N x 4 x c: each output's mask is its product with the upscaled image."""
+    ious: Tensor
+    """N x 4."""
+
+    def rows(self, rows: slice) -> "Attended":
+        return Attended(*(part[rows] for part in self))
 
 
 class Segmenter(nn.Module):
@@ -140,7 +155,14 @@ class Segmenter(nn.Module):
             return self._decode(tuple(maps.float() for maps in features), prompts)
 
     def _decode(self, features: Features, prompts: Prompts) -> tuple[Tensor, Tensor]:
-        embedder, device = self.backbone.prompts, features[0].device
+        return self.decode_embedded(features, *self._embed(prompts))
+
+    def attend(self, features: Features, prompts: Prompts) -> Attended:
+        """The first half of `decode`, for float32 features. `logits` is the second."""
+        return self._attend(features, *self._embed(prompts))
+
+    def _embed(self, prompts: Prompts) -> tuple[Tensor, Tensor]:
+        embedder, device = self.backbone.prompts, self.backbone.pixel_mean.device
         count = next((len(part) for part in prompts if part is not None), 1)
         points, labels = [torch.zeros(count, 0, 2, device=device)], [torch.zeros(count, 0, device=device)]
         if prompts.points is not None and prompts.labels is not None:
@@ -153,8 +175,28 @@ class Segmenter(nn.Module):
             points.append(torch.zeros(count, 1, 2, device=device))
             labels.append(torch.full((count, 1), PADDING, device=device))
         dense = embedder.no_mask if prompts.masks is None else embedder.mask_net(prompts.masks)
-        return self.decode_embedded(features, embedder(torch.cat(points, 1), torch.cat(labels, 1)), dense)
+        return embedder(torch.cat(points, 1), torch.cat(labels, 1)), dense
 
     def decode_embedded(self, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self.backbone.decode(self.mask_decoder, features, tokens, dense)
+        attended = self._attend(features, tokens, dense)
+        outputs = self.logits(features, attended), attended.ious
         return outputs if self.training else self.backbone.postprocess(*outputs)
+
+    def _attend(self, features: Features, tokens: Tensor, dense: Tensor) -> Attended:
+        decoder: Any = self.mask_decoder
+        outputs, image = self.backbone.attend(decoder, features[0] + dense.to(features[0].dtype), tokens)
+        kernels = [network(outputs[:, place]) for place, network in enumerate(decoder.output_hypernetworks_mlps, 1)]
+        return Attended(image, torch.stack(kernels, 1), decoder.iou_prediction_head(outputs[:, 0]).float())
+
+    def logits(self, features: Features, attended: Attended, cells: Window | None = None) -> Tensor:
+        """N x 4 x 4h x 4w, over h x w of the image's features or by default over all."""
+        image, *finer = (_part_of(maps, cells, features[0].shape[2]) for maps in (attended.image, *features[1:]))
+        upscaled = self.backbone.upscale(self.mask_decoder, image, tuple(finer))
+        return (attended.kernels @ upscaled.flatten(2)).unflatten(2, upscaled.shape[2:]).float()
+
+
+def _part_of(maps: Tensor, cells: Window | None, grid: int) -> Tensor:
+    if cells is None:
+        return maps
+    rows, columns = Window(*(number * (maps.shape[2] // grid) for number in cells)).slices
+    return maps[..., rows, columns]

@@ -15,7 +15,8 @@ from lca.hardware import moved
 from lca.modeling.exposure import curve_of
 from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts
-from lca.training.crops import choose_crop
+from lca.modeling.windows import is_large
+from lca.training.crops import choose_crop, choose_window
 from lca.training.order import Order, Turn
 from plap.pictures.codecs import Picture
 from plap.seeding import Draws
@@ -97,6 +98,8 @@ class Batches:
         placement = self.framing.placement(targets.size)
         if self.crop_canvas:
             placement = choose_crop(targets.size, self.framing, self.crop_canvas, targets.objects, draws)
+        elif self.settings.protocol_spec.windows and is_large(targets.size, self.framing.image_size):
+            placement = choose_window(targets.size, self.framing, targets.objects, draws)
         clean = self._canvas(sample.image, placement)
         relit = clean if variant is None else self._canvas(sample.variants[variant].image, placement)
         clean_key = PictureKey(set_number, sample_index, None, placement)

@@ -1,8 +1,9 @@
-"""Crops at about the scale of a full-size input. A model learns from them what it needs at full size, far sooner."""
+"""The part of a picture that a step sees: a small crop at about full scale, or a window of a large picture."""
 
 import numpy as np
 
 from lca.modeling.placement import Framing, Placement, Size, Window
+from lca.modeling.windows import plan_windows
 from plap.records import Instance
 from plap.seeding import Draws
 
@@ -29,3 +30,11 @@ def choose_crop(size: Size, framing: Framing, canvas: int, objects: list[Instanc
     on_canvas = [canvas] * 2 if framing.stretch else np.clip(np.round(sides * scale), 1, canvas).astype(int).tolist()
     source = Window(top, left, *sides.astype(int).tolist())
     return Placement(source, Window(0, 0, *on_canvas), canvas, framing.stretch)
+
+
+def choose_window(size: Size, framing: Framing, objects: list[Instance], draws: Draws) -> Placement:
+    """One of the windows that prediction would use for these objects, each as often as it has objects."""
+    boxes = np.array([instance.rle.box for instance in objects], float).reshape(-1, 4)
+    corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+    windows = [window for window, rows in plan_windows(corners, size, framing.image_size) for _ in rows]
+    return framing.placement(size, draws.choice(windows) if windows else None)

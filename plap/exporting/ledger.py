@@ -1,5 +1,6 @@
 """A dataset's folder that knows which of its files we wrote, by their hashes. An edited file is the user's."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,6 +21,16 @@ def write_file(draft: Path, name: str, data: bytes) -> dict[str, str]:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
     return {name: xxhash.xxh3_64_hexdigest(data)}
+
+
+def entry_for(draft: Path, name: str) -> dict[str, str]:
+    """For a file that was written in some other way."""
+    return {name: _hash_of(draft / name)}
+
+
+def _hash_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 @dataclass
@@ -60,4 +71,4 @@ class Ledger:
         if path.name in (self.mark, *LITTER) or path.suffix == ".cache":
             return True
         hashes = self._earlier.get(path.relative_to(self.folder).as_posix(), [])
-        return xxhash.xxh3_64_hexdigest(path.read_bytes()) in hashes
+        return _hash_of(path) in hashes

@@ -50,7 +50,7 @@ def _tiles(sample: Sample, columns: list[tuple[str, bool]]) -> list[Tile]:
     largest_first = sorted(sample.instances, key=lambda instance: -instance.rle.area)
     names = ", ".join(dict.fromkeys(instance.category for instance in largest_first))
     caption = f"{len(largest_first)}: {names}" if names else "no labels"
-    tiles = [(overlay(clean, (instance.mask() for instance in largest_first)), caption)]
+    tiles = [(overlay(clean, [instance.rle for instance in largest_first]), caption)]
     tiles.append((clean, sample.id))
     for level, compared in columns:
         variant = next((variant for variant in sample.variants if variant.severity == level), None)

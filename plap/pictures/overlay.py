@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from plap.pictures.codecs import Pixels
+from plap.pictures.masks import Rle
 
 Mask = NDArray[np.bool_]
 
@@ -62,15 +63,19 @@ def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], col
 _font = cache(ImageFont.load_default)
 
 
-def overlay(pixels: Pixels, masks: Iterable[Mask], captions: Sequence[str] = ()) -> Pixels:
-    """A copy with each mask tinted and outlined in its own colour. The masks may be at another scale."""
+def overlay(
+    pixels: Pixels, masks: Sequence[Rle], captions: Sequence[str] = (), hues: Sequence[int] | None = None
+) -> Pixels:
+    """A copy with each mask tinted and outlined. The masks may be at another scale, and equal `hues` share a colour."""
     out, marks = pixels.copy(), []
-    for number, mask in enumerate(masks):
-        mask = resample(mask, pixels)
-        colour = 255 * np.array(colorsys.hsv_to_rgb(number * 0.618 % 1, 0.85, 1))
-        out[mask] = 0.55 * pixels[mask] + 0.45 * colour
-        out[outline(mask, 1 + max(pixels.shape) // 800)] = colour
-        marks.append(((int(mask.any(0).argmax()), int(mask.any(1).argmax())), tuple(colour.astype(int).tolist())))
+    for rle, hue in zip(masks, hues or range(len(masks)), strict=True):
+        mask, top, left = rle.resized(*pixels.shape[:2]).window()
+        window = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
+        colour = np.multiply(255, colorsys.hsv_to_rgb(hue * 0.618 % 1, 0.85, 1)).astype(np.uint8)
+        tinted = pixels[window] // 2 + colour // 2
+        tinted[outline(mask, 1 + max(pixels.shape) // 800)] = colour
+        np.copyto(out[window], tinted, where=mask[..., None])
+        marks.append((np.multiply(rle.box[:2], len(pixels) / rle.height).tolist(), tuple(colour.tolist())))
     image = Image.fromarray(out)
     for caption, (corner, shade) in zip(captions, marks, strict=False):
         draw_caption(image, caption, corner, shade)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plap.errors import BadInput, needs_extra
 from plap.pictures.codecs import Pixels
+from plap.pictures.headers import Header
 from plap.pictures.limits import check_size
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".ts")
@@ -31,6 +33,52 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             yield container, stream
     except (av.FFmpegError, OSError) as error:
         raise BadInput("unreadable video", f"{path}: {error.strerror}") from error
+
+
+class VideoHeader(NamedTuple):
+    header: Header
+    frame_rate: Fraction
+    frames: int
+    """An estimate, since not every container counts them."""
+
+
+def describe_video(path: Path) -> VideoHeader:
+    with _opened(path) as (container, stream):
+        first = next(container.decode(stream), None)  # Only a frame knows its rotation.
+        if first is None:
+            raise BadInput("unreadable video", f"{path} holds no pictures")
+        height, width, _ = _upright(first).shape
+        rate = stream.average_rate or stream.guessed_rate or Fraction(25)
+        return VideoHeader(
+            Header(width, height, 1), rate, stream.frames or round((container.duration or 0) / _TICKS * rate)
+        )
+
+
+class VideoWriter:
+    """An H.264 file, which any player opens."""
+
+    def __init__(self, path: Path, frame_rate: Fraction) -> None:
+        self.path, self.frame_rate = path, frame_rate.limit_denominator(1001)
+        self._stream: Any = None
+
+    def add(self, pixels: Pixels) -> None:
+        import av
+
+        if self._stream is None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # The format stores colour at half the size, so both sides must be even.
+            height, width = (side + side % 2 for side in pixels.shape[:2])
+            self._container = av.open(self.path, "w")
+            options = {"preset": "veryfast", "crf": "20"}
+            self._stream = self._container.add_stream("libx264", self.frame_rate, options, width=width, height=height)
+        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+
+    def close(self) -> bool:
+        """Whether a file was written."""
+        if self._stream is not None:
+            self._container.mux(self._stream.encode())
+            self._container.close()
+        return self._stream is not None
 
 
 def _upright(frame: Any) -> Pixels:

@@ -3,14 +3,14 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from plap.errors import BadInput, PlapError, bullets, require
 from plap.pictures.depth import FULL_RANGE, SENSOR_WHITE_LEVELS
-from plap.pictures.headers import open_image
+from plap.pictures.headers import Header, open_image
 from plap.pictures.reading import ReadOptions, highlight_value
 from plap.pictures.similarity import quick_brightness
 from plap.progress import Progress
@@ -30,7 +30,13 @@ class Checked(NamedTuple):
     """Of any one picture."""
 
 
-def check_items(items: Sequence[Item], options: ReadOptions, skip_bad: bool, progress: Progress) -> Checked:
+def check_items(
+    items: Sequence[Item],
+    options: ReadOptions,
+    skip_bad: bool,
+    progress: Progress,
+    check_header: Callable[[Path, Header], None] = lambda path, header: None,
+) -> Checked:
     """Stop before any work if an image is known to be unusable, naming every such image."""
     most_pixels = 0
     problems, unknown_depth = [], []
@@ -38,6 +44,8 @@ def check_items(items: Sequence[Item], options: ReadOptions, skip_bad: bool, pro
     for done, item in enumerate(items, 1):
         try:
             headers = item.check()
+            for path, header in headers.items():
+                check_header(path, header)
         except BadInput as problem:
             problems.append(problem)
         else:
@@ -86,6 +94,18 @@ def warn_if_dark(items: Sequence[Item]) -> None:
             dark,
             len(means),
         )
+
+
+@contextmanager
+def skipping_bad(skip_bad: bool, dropped: Dropped) -> Iterator[None]:
+    """For a fault that shows only when a file is read."""
+    try:
+        yield
+    except BadInput as problem:
+        if not skip_bad:
+            raise unusable([problem]) from problem
+        log.warning("Skipped. %s", problem)
+        dropped[problem.reason] += 1
 
 
 def unusable(problems: list[BadInput]) -> PlapError:

@@ -1,25 +1,23 @@
 """A sample of the photographs and video frames in a folder or file, for jobs that only measure them."""
 
-import logging
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from plap.errors import BadInput, require
+from plap.errors import require
 from plap.pictures.codecs import Pixels
 from plap.pictures.headers import open_image
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.pictures.video import spread_frames
 from plap.progress import silent
-from plap.sources.checking import check_items, unusable
+from plap.sources.checking import check_items, skipping_bad
 from plap.sources.folder import open_folder
 from plap.sources.options import SourceOptions
 from plap.sources.video import find_videos
-
-log = logging.getLogger("plap")
 
 _STANDARD_TABLE_MEAN = 57.625  # This is the mean of JPEG's example table for luma, which libjpeg uses at quality 50.
 _OTHER_LOSSY_QUALITY = 90  # Video, WebP and AVIF have no such table, so a common quality stands in.
@@ -57,12 +55,8 @@ class Shots:
     def __iter__(self) -> Iterator[Shot]:
         # Videos go first, so that a missing PyAV is said before any work is done.
         for path in [*self.videos, *(item.files[0] for item in self.photos)]:
-            try:
+            with skipping_bad(self.skip_bad, Counter()):
                 yield from self._frames(path) if path in self.videos else [self._photograph(path)]
-            except BadInput as problem:
-                if not self.skip_bad:
-                    raise unusable([problem]) from problem
-                log.warning("Skipped. %s", problem)
 
     def _frames(self, path: Path) -> Iterator[Shot]:
         for seconds, pixels in spread_frames(path, self.frames_of_each):

@@ -1,6 +1,5 @@
 """Detectors as models: each family gives what `transformers` gives, trains, resumes and exports."""
 
-import json
 import runpy
 import shutil
 from pathlib import Path
@@ -16,8 +15,10 @@ import lca
 import plap
 from lca.checkpoint import read_checkpoint, read_detector
 from lca.hardware import choose_hardware
+from lca.inference.exports.detector_graphs import write_detector
 from lca.modeling.detector.detector import Detector, Sizing
 from lca.modeling.detector.pretrained import Pretrained
+from lca.modeling.detector.tiling import detect
 from lca.settings import TrainSettings
 from lca.training.detection.batches import DetectorBatches
 from lca.training.order import Order
@@ -92,7 +93,7 @@ def test_boxes_follow_their_objects_through_windows_and_flips():
     instances = (Instance("red", Rle.from_mask(masks[0])), Instance("green", Rle.from_mask(masks[1])))
     sample = Sample(id="a", image=picture, width=200, height=120, instances=instances, variants=(relit,))
     order = Order([[sample]], np.array([[0, 0]]), TrainSettings(method="detector"), steps=1, batch_size=24)
-    batch = DetectorBatches(order, Sizing(96, 160, keeps_aspect=True), ["red", "green"])(0)
+    batch = DetectorBatches(order, *[Sizing(96, 160, keeps_aspect=True)] * 2, ["red", "green"])(0)
 
     centres = []
     for image, labels in zip(batch.images.int(), batch.labels, strict=True):
@@ -156,7 +157,7 @@ def test_the_transformers_export_needs_none_of_our_code(trained_detector, demo, 
     detector = read_detector(trained_detector(family), CPU)
     dark = at_own_size(detector, demo[1]) // 8
     assert_among(
-        detector.detect(dark, 0), plain_detections("plain", runpy.run_path("plain/brighten.py")["brighten"](dark))
+        detect(detector, dark, 0), plain_detections("plain", runpy.run_path("plain/brighten.py")["brighten"](dark))
     )
     assert read_detector("plain", CPU).classes == detector.classes
     with pytest.raises(PlapError, match="--overwrite"):
@@ -164,15 +165,13 @@ def test_the_transformers_export_needs_none_of_our_code(trained_detector, demo, 
     lca.export(trained_detector(family), format="transformers", out="plain", overwrite=True)
 
 
-@pytest.mark.parametrize("family", ["detr", "rt_detr_v2", "rf_detr"])
-def test_the_onnx_export_gives_our_boxes(trained_detector, demo, family):
-    lca.export(trained_detector(family), format="onnx", out="onnx")
+@pytest.mark.parametrize("family", ["rt_detr_v2", "rf_detr"])
+def test_the_onnx_graph_gives_our_boxes(trained_detector, demo, family):
     detector = read_detector(trained_detector(family), CPU)
+    write_detector(detector, Path())
     dark = at_own_size(detector, demo[1]) // 8
-    (curve,) = onnxruntime.InferenceSession("onnx/exposure.onnx").run(None, {"image": dark})
-    boxes, *others = onnxruntime.InferenceSession("onnx/detector.onnx").run(None, {"image": curve.astype("u1")[dark]})
-    assert_among(detector.detect(dark, 0), np.column_stack([boxes * (dark.shape[1::-1] * 2), *others]))
-    assert json.loads(Path("onnx/detector.json").read_text())["classes"] == detector.classes
+    boxes, *others = onnxruntime.InferenceSession("detector.onnx").run(None, {"image": lca.brighten(dark)})
+    assert_among(detect(detector, dark, 0), np.column_stack([boxes * (dark.shape[1::-1] * 2), *others]))
 
 
 def test_a_run_keeps_its_size(demo, tiny_detr):

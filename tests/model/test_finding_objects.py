@@ -90,7 +90,7 @@ def sloppy(monkeypatch):
     (shards,) = plap.generate("demo", limit=12, severity="night", workers=1, out="set").values()
     samples = {sample.image.pixels().tobytes(): sample for sample in shards}
 
-    def detect(self, pixels, min_score, brighten=True):
+    def detect(self, pixels, min_score):
         sample, names = samples.get(pixels.tobytes()), [name.lower() for name in self.classes]
         random = np.random.RandomState(pixels.sum() % 1000)
         rows = [[0, 0, 9, 9, 0.6, names.index("ball")]]
@@ -159,7 +159,7 @@ def test_unlabelled_pairs_are_scored_against_the_bright_shot(demo, tiny_detr, sa
             Image.fromarray(sample.image.pixels() // divisor).save(f"{light}/{sample.id}.png")
     plap.ingest_pairs("folder", root="bright", variants={"same": "same", "dark": "dark"}, out="pairs", workers=1)
 
-    def detect(self, pixels, min_score, brighten=True):
+    def detect(self, pixels, min_score):
         boxes = Boxes(np.float32([[9, 9, 99, 99], [50, 50, 200, 150]]), np.float32([0.9, 0.6]), np.array([1, 3]))
         return boxes.rows((boxes.scores >= min_score) & (pixels.mean() > 40))
 

@@ -128,7 +128,7 @@ def test_a_kill_while_publishing_does_not_block_the_folder(predict, monkeypatch,
     allowed, move = iter(range(moves)), Path.replace
 
     def limited(source, target):
-        if next(allowed, None) is None:
+        if "draft" in source.parts and next(allowed, None) is None:
             raise KeyboardInterrupt
         return move(source, target)
 

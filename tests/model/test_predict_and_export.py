@@ -11,7 +11,6 @@ from segment_anything import SamPredictor
 import lca
 from datasets_on_disk import coco_document, files_in, generated, noise, save_export, save_image, save_json
 from lca.hardware import choose_hardware
-from lca.inference import predict as prediction
 from lca.inference.box_files import open_export, upright_boxes
 from lca.inference.exports import sam_graphs
 from lca.inference.predictor import load_segmenter
@@ -85,15 +84,11 @@ def test_boxes_and_points_on_one_image(cli, trained, words, prompt):
     assert coco.cats[coco.anns[1]["category_id"]]["name"] == "weed"
 
 
-def test_without_a_prompt_everything_is_segmented(trained, monkeypatch):
-    generator = prediction.SamAutomaticMaskGenerator
-    lenient = {"points_per_side": 2, "pred_iou_thresh": -9, "stability_score_thresh": 0}  # a tiny model is never sure
-    monkeypatch.setattr(
-        prediction, "SamAutomaticMaskGenerator", lambda model, **own: generator(model, **own, **lenient)
-    )
+def test_without_a_prompt_everything_is_segmented(trained):
+    lenient = {"points_per_side": 2, "min_score": -9, "min_stability": 0}  # A tiny model is never sure.
     save_image("photos/in/a.jpg")
     for _ in range(2):  # its own output is not an input
-        assert lca.predict(".", model=trained(), overwrite=True).images == 1
+        assert lca.predict(".", model=trained(), overwrite=True, **lenient).images == 1
     assert predicted().anns and predicted().imgs[1]["file_name"] == "photos/in/a.jpg"
 
 

@@ -11,8 +11,9 @@ from PIL import Image
 import lca
 import plap
 from datasets_on_disk import coco_document, noise, save_export, save_image, save_json
-from lca.inference import predict as prediction
+from lca.inference import segmenting
 from plap import PlapError
+from plap.pictures.masks import Rle
 
 BOX = [4, 6, 34, 26]
 
@@ -25,13 +26,13 @@ def output():
 def predict(trained, monkeypatch):
     """With a model that answers each box with exactly that box, so that the output shows what it was asked."""
 
-    def boxes_as_masks(predictor, pixels, boxes, clicks):
-        masks = np.zeros((len(boxes), *pixels.shape[:2]), bool)
+    def boxes_as_masks(viewer, boxes, clicks=(), progress=None):
+        masks = np.zeros((len(boxes), *viewer.size), bool)
         for mask, (left, top, right, bottom) in zip(masks, np.round(boxes).astype(int), strict=True):
             mask[top:bottom, left:right] = True
-        return [(prediction.Rle.from_mask(mask), 1.0) for mask in masks]
+        return [(Rle.from_mask(mask), 1.0) for mask in masks]
 
-    monkeypatch.setattr(prediction, "_prompted", boxes_as_masks)
+    monkeypatch.setattr(segmenting, "segment_prompts", boxes_as_masks)
     return lambda *images, **options: lca.predict(*images, model=trained(), overwrite=True, **options)
 
 
@@ -128,6 +129,7 @@ def test_a_very_thin_image(request, backbone, size):
     predictor = lca.load(backbone=request.getfixturevalue(backbone), image_size=128)
     made = lca.predict(noise(0, *size), model=predictor, box=[0, 0, *size])
     assert made.masks + len(made.without_mask) == 1
+    predictor.set_image(noise(0, *size))
     assert predictor.predict(point_coords=[[0, 0]], point_labels=[1])[0].shape == (3, *size[::-1])
 
 
@@ -165,7 +167,7 @@ def test_each_calls_result_feeds_the_next(quick):
         ("lca train --shards x --method decoder --adapter-lr 1e-3", "--adapter-lr"),
         ("lca train --shards x --method lca --decoder-lr 1e-3", "--decoder-lr"),
         ("lca train --shards x --distillation-weight 2", "--distillation-weight"),
-        ("lca predict export --min-score 0.3", "--min-score"),
+        ("lca predict export --box 1,1,9,9 --min-score 0.3", "--min-score"),
         ("lca predict export --annotations export/labels.json", "--annotations"),
         ("lca predict --boxes export/labels.json --min-score 0.3", "--min-score"),
         ("lca predict --boxes export/labels.json --annotations export/labels.json", "--annotations"),

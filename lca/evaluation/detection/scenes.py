@@ -16,6 +16,7 @@ from lca.inference.predictor import Predictor
 from lca.inference.prompting import segment_prompts
 from lca.modeling.detector.classes import class_key
 from lca.modeling.detector.detector import Boxes, Detector
+from lca.modeling.detector.tiling import detect
 from lca.modeling.exposure import brighten
 from plap.grouping import grouped
 from plap.pictures.codecs import Pixels
@@ -142,11 +143,11 @@ class Survey:
         return found, is_dark
 
     def _scored_boxes(self, detector: Detector, pixels: Pixels, min_score: float) -> Boxes:
-        boxes = detector.detect(pixels, min_score, brighten=False)
+        boxes = detect(detector, pixels, min_score, brighten=False)
         is_scored = np.array([self.category_of(name) is not None for name in detector.classes])
         return boxes.rows(is_scored[boxes.labels])
 
     def _masks(self, pixels: Pixels, corners: NDArray[np.float32]) -> Sequence[Rle | None]:
         if self.predictor is None:
             return [None] * len(corners)
-        return [rle for rle, _ in segment_prompts(self.predictor, pixels, corners.tolist())]
+        return [rle for rle, _ in segment_prompts(self.predictor.viewer(pixels), corners)]

@@ -16,6 +16,7 @@ from plap.pictures.reading import ReadOptions
 from plap.sources.demo import DemoItem
 
 with needs_extra("onnx"):
+    import onnx
     import onnxruntime
     import onnxscript  # noqa: F401 (torch.onnx needs it)
 
@@ -47,6 +48,22 @@ def save_graph(
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # They hold stack traces, with the paths of the exporting computer.
     program.save(path)
+
+
+def lower_precision(path: Path, precision: str) -> None:
+    """Rewrite a float32 graph. Its inputs and outputs keep their types."""
+    if precision == "float16":
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        converted = OnnxModel(convert_float_to_float16(onnx.load(path), keep_io_types=True))
+        converted.topological_sort()
+        onnx.save(converted.model, path)
+    elif precision == "int8":
+        from onnxruntime.quantization import quantize_dynamic
+
+        # Seven bits of range keep processors without VNNI from overflowing.
+        quantize_dynamic(path, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
 
 
 def open_graph(path: Path) -> Any:

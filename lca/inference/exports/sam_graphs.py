@@ -27,28 +27,39 @@ class _Graph(nn.Module):
 
 class _Encoder(_Graph):
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        canvas = pad_to_canvas(image.permute(2, 0, 1).float(), self.framing.canvas)
+        # TensorRT does nothing with uint8 but cast it.
+        canvas = pad_to_canvas(image.float().permute(2, 0, 1), self.framing.canvas)
         return self.model.encode(self.model.expose(canvas[None]))
 
 
 class _Decoder(_Graph):
     def forward(
-        self, features: tuple[Tensor, ...], points: Tensor, labels: Tensor, mask: Tensor, has_mask: Tensor, size: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self,
+        features: tuple[Tensor, ...],
+        points: Tensor,
+        labels: Tensor,
+        mask: Tensor,
+        has_mask: Tensor,
+        size: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
         embedder = self.backbone.prompts
         dense = has_mask * embedder.mask_net(mask) + (1 - has_mask) * embedder.no_mask
         logits, ious = self.model.decode_embedded(features, embedder(points, labels), dense)
-        resized = (size * self.framing.image_size / size.max() + 0.5).floor()
-        sides: list[Any] = [side.item() for side in torch.cat([size, resized]).long()]
+        return (ious, logits) if size is None else (self._placement(size).restore(logits), ious, logits)
+
+    def _placement(self, size: Tensor) -> Placement:
+        # TensorRT lets only integers decide a shape, so this rounds without floats.
+        longest = torch.maximum(size[:1], size[1:])
+        resized = torch.div(2 * self.framing.image_size * size + longest, 2 * longest, rounding_mode="floor")
+        sides: list[Any] = [side.item() for side in torch.cat([size, resized])]
         for side in sides:
             torch.sym_constrain_range(side, min=2)
         for side in sides[2:]:
             torch.sym_constrain_range(side, max=self.framing.canvas)
-        source, target = Window(0, 0, *sides[:2]), Window(0, 0, *sides[2:])
-        return Placement(source, target, self.framing.canvas, self.framing.stretch).restore(logits), ious, logits
+        return Placement(Window(0, 0, *sides[:2]), Window(0, 0, *sides[2:]), self.framing.canvas, self.framing.stretch)
 
 
-def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
+def write_graphs(model: Segmenter, framing: Framing, folder: Path, *, low_res: bool = False) -> None:
     names, side = model.backbone.feature_names, framing.canvas // 4
     image = torch.zeros(*framing.placement((300, 400)).target.size, 3, dtype=torch.uint8)
     image_axes = (
@@ -59,19 +70,14 @@ def write_graphs(model: Segmenter, framing: Framing, folder: Path) -> None:
     encoder = _Encoder(model, framing).eval()
     with torch.no_grad():
         features = tuple(maps.contiguous() for maps in encoder(image))
-    prompts = (
-        torch.zeros(1, 3, 2),
-        torch.ones(1, 3),
-        torch.zeros(1, 1, side, side),
-        torch.zeros(1),
-        torch.tensor([300.0, 400.0]),
-    )
-    points = {1: torch.export.Dim("num_points")}
-
     save_graph(encoder, folder / ENCODER, (image,), (image_axes,), ["image"], names)
-    decoder_axes: Any = (({},) * len(names), points, points, {}, {}, {})
-    inputs = [*names, *DECODER_INPUTS]
-    save_graph(_Decoder(model, framing), folder / DECODER, (features, *prompts), decoder_axes, inputs, DECODER_OUTPUTS)
+
+    prompts = [torch.zeros(2, 3, 2), torch.ones(2, 3), torch.zeros(1, 1, side, side), torch.zeros(1)]
+    prompts += [] if low_res else [torch.tensor([300, 400])]
+    batch = {0: torch.export.Dim("num_prompts"), 1: torch.export.Dim("num_points")}
+    axes: Any = (({},) * len(names), batch, batch, *[{}] * (len(prompts) - 2))
+    inputs, outputs = [*names, *DECODER_INPUTS[: len(prompts)]], DECODER_OUTPUTS[low_res:]
+    save_graph(_Decoder(model, framing), folder / DECODER, (features, *prompts), axes, inputs, outputs)
 
 
 def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels | None = None) -> float:
@@ -102,9 +108,12 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
         (clicked | {"mask_input": earlier}, [(*click[0], FOREGROUND), *padding]),
     ):
         table = np.array([points])
-        values = (placement.to_canvas(table[..., :2]), table[..., 2], earlier[None], ["mask_input" in prompt], size)
-        feed = {name: np.asarray(value, np.float32) for name, value in zip(DECODER_INPUTS, values, strict=True)}
-        exported = decoder.run(None, features | feed)[0][0] > 0
+        values = (placement.to_canvas(table[..., :2]), table[..., 2], earlier[None], ["mask_input" in prompt])
+        feed = {name: np.asarray(value, np.float32) for name, value in zip(DECODER_INPUTS, values, strict=False)}
+        if len(decoder.get_outputs()) == len(DECODER_OUTPUTS):
+            exported = decoder.run(None, features | feed | {"orig_im_size": np.array(size, np.int64)})[0][0] > 0
+        else:
+            exported = placement.restore(torch.from_numpy(decoder.run(None, features | feed)[1]))[0].numpy() > 0
         expected = np.concatenate([predictor.predict(**prompt, multimask_output=many)[0] for many in (False, True)])
         # Adding one makes two empty masks agree.
         intersection, union = ((masks.sum((1, 2)) + 1) for masks in (exported & expected, exported | expected))

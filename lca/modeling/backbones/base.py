@@ -63,14 +63,18 @@ class Backbone(nn.Module, ABC):
     def neck(self, tapped: list[Tensor]) -> Features: ...
 
     @abstractmethod
-    def decode(self, decoder: nn.Module, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-        """N x 4 x h x w logits and N x 4 predicted IoUs: the single-mask output, then the three others.
+    def attend(self, decoder: nn.Module, image: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The decoder's transformer. `decoder` is this backbone's or a tuned copy, and `image` has N rows or one.
 
-        `decoder` is this backbone's or a tuned copy. `features` and `dense` have N rows, or one for all.
+        Returns N x 5 x C, which is the IoU token and the four mask tokens, and the image as N x C x h x w.
         """
 
+    @abstractmethod
+    def upscale(self, decoder: nn.Module, attended: Tensor, finer: Features) -> Tensor:
+        """N x c x 4h x 4w, for any part of the attended image and the same part of the other feature maps."""
+
     def postprocess(self, logits: Tensor, ious: Tensor) -> tuple[Tensor, Tensor]:
-        """What the publisher's model does to `decode`'s outputs at inference. Training sees them as they are."""
+        """What the publisher's model does to the decoder's outputs at inference. Training sees them as they are."""
         return logits, ious
 
     def read_stock_model(self) -> nn.Module:
@@ -124,11 +128,3 @@ class Backbone(nn.Module, ABC):
             if index + 1 in positions:
                 found[index + 1] = x
         return found
-
-
-def output_heads(decoder: nn.Module, tokens: Tensor, upscaled: Tensor) -> tuple[Tensor, Tensor]:
-    """Logits and IoUs from the IoU token and the four mask tokens, N x 5 x C, over N x c x h x w."""
-    networks = decoder.get_submodule("output_hypernetworks_mlps").children()
-    kernels = torch.stack([network(tokens[:, 1 + i]) for i, network in enumerate(networks)], 1)
-    logits = (kernels @ upscaled.flatten(2)).unflatten(2, upscaled.shape[2:])
-    return logits.float(), decoder.get_submodule("iou_prediction_head")(tokens[:, 0]).float()

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lca.modeling.backbones.base import Backbone, Features, output_heads
+from lca.modeling.backbones.base import Backbone, Features
 from lca.modeling.backbones.fused_block import FusedBlock
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
 from lca.modeling.backbones.sam_weights import meta_name, read_sam
+from lca.modeling.backbones.two_way import LayerNames, two_way
 
 PATCH = 16
+_NAMES = LayerNames(norm="norm", final_norm="norm_final_attn", out_projection="out_proj", heads="num_heads")
 
 
 class SamBackbone(Backbone):
@@ -56,18 +58,15 @@ class SamBackbone(Backbone):
         x = _channel_norm(first_norm, project(tapped[0].permute(0, 3, 1, 2)))
         return (_channel_norm(second_norm, mix(x)),)
 
-    def decode(self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-        # The stock forward pass takes one image at a time and drops the outputs it was not asked for.
-        count = tokens.shape[0]
-        outputs = torch.cat([decoder.iou_token.weight, decoder.mask_tokens.weight]).expand(count, -1, -1)
-        image = (features[0] + dense.to(features[0].dtype)).expand(count, -1, -1, -1)
+    def attend(self, decoder: Any, image: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = torch.cat([decoder.iou_token.weight, decoder.mask_tokens.weight]).expand(tokens.shape[0], -1, -1)
         positions = self.prompts.grid_positions.to(image.dtype)
-        tokens, attended = decoder.transformer(image, positions, torch.cat([outputs, tokens], 1))
+        tokens, attended = two_way(decoder.transformer, _NAMES, image, positions, torch.cat([outputs, tokens], 1))
+        return tokens[:, :5], attended
+
+    def upscale(self, decoder: Any, attended: Tensor, finer: Features) -> Tensor:
         first_upscale, norm, activation, second_upscale, _ = decoder.output_upscaling
-        upscaled = first_upscale(attended.unflatten(1, image.shape[2:]).permute(0, 3, 1, 2))
-        upscaled = activation(_channel_norm(norm, upscaled))
-        upscaled = activation(second_upscale(upscaled))
-        return output_heads(decoder, tokens, upscaled)
+        return activation(second_upscale(activation(_channel_norm(norm, first_upscale(attended)))))
 
     def read_stock_model(self) -> nn.Module:
         return read_sam(self.path)

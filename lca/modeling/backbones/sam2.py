@@ -8,14 +8,19 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lca.modeling.backbones.attention import attend
-from lca.modeling.backbones.base import Backbone, Features, output_heads
+from lca.modeling.backbones.base import Backbone, Features
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
+from lca.modeling.backbones.two_way import LayerNames, two_way
 from lca.modeling.hub import read_pretrained
 from lca.modeling.outputs import MULTIMASK, choose_output
 from plap.errors import needs_extra
 
 with needs_extra("sam2"):
     import transformers
+
+_NAMES = LayerNames(
+    norm="layer_norm", final_norm="layer_norm_final_attn", out_projection="o_proj", heads="num_attention_heads"
+)
 
 
 class Sam2Backbone(Backbone):
@@ -69,21 +74,17 @@ class Sam2Backbone(Backbone):
         embedding = middle + F.interpolate(coarse, scale_factor=2.0) + self.no_memory
         return embedding, self.narrow[0](finest), self.narrow[1](fine)
 
-    def decode(self, decoder: Any, features: Features, tokens: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
-        embedding, finest, fine = features
-        count = tokens.shape[0]
+    def attend(self, decoder: Any, image: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         outputs = torch.cat([decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight])
-        image = (embedding + dense.to(embedding.dtype)).expand(count, -1, -1, -1)
-        tokens, attended = decoder.transformer(
-            point_embeddings=torch.cat([outputs.expand(count, -1, -1), tokens], 1)[:, None],
-            image_embeddings=image,
-            image_positional_embeddings=self.prompts.grid_positions.to(image.dtype),
-            attention_similarity=None,
-        )
-        upscaled = decoder.upscale_conv1(attended[:, 0].unflatten(1, image.shape[2:]).permute(0, 3, 1, 2)) + fine
-        upscaled = decoder.activation(decoder.upscale_layer_norm(upscaled))
-        upscaled = decoder.activation(decoder.upscale_conv2(upscaled) + finest)
-        return output_heads(decoder, tokens[:, 0, 1:], upscaled)
+        tokens = torch.cat([outputs.expand(tokens.shape[0], -1, -1), tokens], 1)
+        positions = self.prompts.grid_positions.to(image.dtype)
+        tokens, attended = two_way(decoder.transformer, _NAMES, image, positions, tokens)
+        return tokens[:, 1:6], attended
+
+    def upscale(self, decoder: Any, attended: Tensor, finer: Features) -> Tensor:
+        finest, fine = finer
+        upscaled = decoder.activation(decoder.upscale_layer_norm(decoder.upscale_conv1(attended) + fine))
+        return decoder.activation(decoder.upscale_conv2(upscaled) + finest)
 
     def read_stock_model(self) -> nn.Module:
         return _read_model(self.path)

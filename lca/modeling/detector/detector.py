@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from lca.hardware import Hardware
-from lca.modeling import exposure
 from lca.modeling.detector.classes import UNUSED_LABEL, class_names, relabel
 from lca.modeling.detector.layers import fold_frozen_norms, keep_heads_in_float32
 from lca.modeling.detector.pretrained import Pretrained
@@ -136,8 +135,9 @@ class Detector(nn.Module):
         return corners.gather(1, rows[..., None].expand(-1, -1, 4)).clamp(0, 1), scores, labels
 
     @torch.inference_mode()
-    def detect(self, pixels: Pixels, min_score: float, *, brighten: bool = True) -> Boxes:
-        image = self.sizing.resize(exposure.brighten(pixels) if brighten else pixels)
+    def detect(self, pixels: Pixels, min_score: float) -> Boxes:
+        """In one pass, on a picture that is exposed already. `tiling.detect` takes any picture."""
+        image = self.sizing.resize(pixels)
         fractions, scores, labels = (part[0].cpu().numpy() for part in self.candidates(image[None].to(self.device)))
         corners = fractions * np.array(pixels.shape[1::-1] * 2, np.float32)
         has_area = (corners[:, 2:] > corners[:, :2]).all(1)

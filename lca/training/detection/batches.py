@@ -13,6 +13,7 @@ from lca.hardware import moved
 from lca.modeling.detector.detector import Sizing
 from lca.modeling.exposure import brighten
 from lca.modeling.placement import Size, Window
+from lca.modeling.windows import window_sides
 from lca.training.order import Order, Turn
 from plap.records import Instance
 from plap.seeding import Draws
@@ -46,6 +47,9 @@ class DetectorBatches:
 
     order: Order
     sizing: Sizing
+    """Of a window."""
+    full_sizing: Sizing
+    """Of a picture or a tile when the detector is used."""
     classes: Sequence[str]
 
     def __call__(self, step: int) -> DetectorBatch:
@@ -63,7 +67,11 @@ class DetectorBatches:
         sample, draws = turn.sample, turn.draws
         is_clean = draws.uniform() < self.order.settings.clean_share
         picture = sample.image if is_clean or turn.variant is None else sample.variants[turn.variant].image
-        window = _choose_window((sample.height, sample.width), draws)
+        size = sample.height, sample.width
+        # A large picture is detected in tiles of several sizes, so it is trained on at each of them.
+        sides = window_sides(size, max(self.full_sizing.input_size(size)))
+        tile_share = draws.choice(sides) / max(size) if len(sides) > 1 else 1
+        window = _choose_window(size, tile_share, draws)
         # Exposure is decided on the whole picture, as it is at inference.
         image = self.sizing.resize(brighten(picture.pixels())[window.slices])
         labels = self._labels(sample.objects, window)
@@ -82,7 +90,7 @@ class DetectorBatches:
         return {"class_labels": classes[is_shown], "boxes": box_convert(shown[is_shown], "xyxy", "cxcywh")}
 
 
-def _choose_window(size: Size, draws: Draws) -> Window:
-    share = draws.uniform(LEAST_WINDOW, 1)
+def _choose_window(size: Size, tile_share: float, draws: Draws) -> Window:
+    share = tile_share * draws.uniform(LEAST_WINDOW, 1)
     height, width = (max(1, round(share * side)) for side in size)
     return Window(draws.below(size[0] - height + 1), draws.below(size[1] - width + 1), height, width)

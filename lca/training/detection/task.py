@@ -58,7 +58,7 @@ class DetectorTask(Task):
         return [ParameterGroup(parameters, rate, _WEIGHT_DECAY) for rate, parameters in rates.items()]
 
     def batches(self, order: Order) -> DetectorBatches:
-        return DetectorBatches(order, self.window_sizing, self.model.classes)
+        return DetectorBatches(order, self.window_sizing, self.model.sizing, self.model.classes)
 
     def objective(self, order: Order, first_step: int, options: RunOptions) -> nn.Module:
         return _Objective(self.model)

@@ -1,0 +1,113 @@
+"""Masks with no prompt: click on a grid, and keep the masks that are confident, stable and new.
+
+The thresholds are those of SAM's own generator. Here they are applied to the low-resolution logits, only the masks
+that survive are drawn at the picture's size, and a point that a kept mask already explains is not clicked.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import nms
+
+from lca.inference.prompting import Masks, prompts_at_a_time
+from lca.inference.views import CELL, LOGITS_PER_CELL, View, Viewer
+from lca.modeling.outputs import MULTIMASK
+from lca.modeling.segmenter import Prompts
+from lca.settings import FULL_SIZE
+from plap.progress import Progress, silent
+
+SAME_BOX_IOU = 0.7
+ALIKE = 0.5
+"""Two points whose features have this cosine, within one kept mask, are taken to select the same masks."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    points_per_side: int
+    min_score: float
+    """The least predicted IoU."""
+    min_stability: float
+    """The least share of a mask's area that is left when its threshold moves from −1 to 1."""
+
+    @classmethod
+    def usual(cls, image_size: int) -> Self:
+        """SAM's own at its own size. A smaller input has fewer features to click on, and is less sure of its masks."""
+        halvings = math.log2(FULL_SIZE / image_size)
+        return cls(
+            points_per_side=min(32, image_size // CELL),
+            min_score=0.88 - 0.04 * halvings,
+            min_stability=0.95 - 0.05 * halvings,
+        )
+
+
+class _Candidate(NamedTuple):
+    logits: Tensor
+    score: float
+    box: list[float]
+    area: int
+
+
+@torch.inference_mode()
+def segment_everything(viewer: Viewer, thresholds: Thresholds, progress: Progress = silent) -> Masks:
+    """The most confident first."""
+    view = viewer.view(viewer.whole)
+    points = _grid(view, thresholds.points_per_side).to(viewer.hardware.device)
+    columns, rows = (points * (LOGITS_PER_CELL / CELL)).long().T
+    embedding = view.features[0][0, :, rows // LOGITS_PER_CELL, columns // LOGITS_PER_CELL].T
+    looks = F.normalize(embedding - embedding.mean(0), dim=1)
+
+    kept: list[_Candidate] = []
+    waiting = torch.ones(len(points), dtype=torch.bool, device=points.device)
+    while waiting.any():
+        clicked = waiting.nonzero()[: prompts_at_a_time(viewer), 0]
+        waiting[clicked] = False
+        by_click = _click(viewer, view, points[clicked], thresholds)
+        for click, candidates in zip(clicked, by_click, strict=True):
+            if candidates:
+                smallest = min(candidates, key=lambda candidate: candidate.area)
+                waiting &= ~((smallest.logits[rows, columns] > 0) & (looks @ looks[click] > ALIKE))
+        kept = _suppressed([*kept, *(candidate for own in by_click for candidate in own)])
+        progress("Clicking", len(points) - int(waiting.sum()), len(points))
+    return [(view.mask(candidate.logits, view.grid), candidate.score) for candidate in kept]
+
+
+def _grid(view: View, side: int) -> Tensor:
+    """N x 2 on the canvas. They are shuffled, so that those clicked together lie far apart."""
+    shares = (torch.arange(side) + 0.5) / side
+    points = torch.cartesian_prod(shares, shares) * torch.tensor(view.placement.target.size[::-1])
+    return points[np.random.RandomState(0).permutation(len(points))]
+
+
+def _click(viewer: Viewer, view: View, points: Tensor, thresholds: Thresholds) -> list[list[_Candidate]]:
+    """Each point's masks that pass the thresholds."""
+    attended = viewer.model.attend(view.features, Prompts(points[:, None], torch.ones_like(points[:, :1])))
+    height, width = (max(1, round(side * LOGITS_PER_CELL / CELL)) for side in view.placement.target.size)
+    by_click: list[list[_Candidate]] = [[] for _ in points]
+    for row, scores in enumerate(attended.ious[:, MULTIMASK].tolist()):
+        if max(scores) < thresholds.min_score:  # The scores are known before any mask is drawn.
+            continue
+        masks = viewer.model.logits(view.features, attended.rows(slice(row, row + 1)), view.grid)[0, MULTIMASK]
+        for logits, score in zip(masks, scores, strict=True):
+            if score < thresholds.min_score:
+                continue
+            on_picture = logits[:height, :width]
+            tight, area, loose = (int((on_picture > threshold).count_nonzero()) for threshold in (1, 0, -1))
+            if area and tight >= thresholds.min_stability * loose:
+                by_click[row].append(_Candidate(logits.clone(), score, _box(on_picture > 0), area))
+    return by_click
+
+
+def _box(mask: Tensor) -> list[float]:
+    columns, rows = mask.any(0).nonzero()[:, 0], mask.any(1).nonzero()[:, 0]
+    return [float(columns[0]), float(rows[0]), float(columns[-1] + 1), float(rows[-1] + 1)]
+
+
+def _suppressed(candidates: list[_Candidate]) -> list[_Candidate]:
+    boxes = torch.tensor([candidate.box for candidate in candidates]).view(-1, 4)
+    scores = torch.tensor([candidate.score for candidate in candidates])
+    return [candidates[row] for row in nms(boxes, scores, SAME_BOX_IOU).tolist()]
