@@ -16,11 +16,16 @@ ENVIRONMENT = ROOT / ".venv"
 BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 DEMO = [
-    "plap generate --dataset demo --split train --limit 24 --out demo/train",
-    "plap generate --dataset demo --split val --limit 12 --out demo/val",
+    "plap generate --dataset demo --split train --limit 24 --severity 3,dusk,night --out demo/train",
+    "plap generate --dataset demo --split val --limit 12 --severity 3,night --out demo/val",
     "plap preview demo/train --out demo/preview.png",
     "lca train --shards demo/train --image-size 224 --steps 36 --batch-size 2 --out demo/lca+decoder",
     "lca evaluate --shards demo/val --model demo/lca+decoder --report demo/report.html",
+    "lca train --shards demo/train --method detector --detector-size 256 --steps 150 --out demo/detector",
+    "plap generate --dataset demo --split val --limit 4 --severity night --out demo/night",
+    "plap export demo/night --format coco --overwrite --out demo/pictures",
+    "lca predict demo/pictures/images/val --detector demo/detector --model demo/lca+decoder "
+    "--overwrite --out demo/masks",
 ]
 
 
@@ -43,9 +48,10 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 (this script runs before anything checks it)
         sys.exit("PLAP-LCA needs Python 3.11 or newer.")
     if sys.argv[1:] == ["demo"]:
-        install("train")
+        install("detector")
         for command in DEMO:
             call(*command.split())
+        print("Open demo/report.html for the scores, and demo/masks/overlays for the named masks.")
     elif sys.argv[1:2] == ["test"]:
         install("dev")
         call("python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *sys.argv[2:])

@@ -6,8 +6,14 @@ from pathlib import Path
 from benchmarks.timing import HEADER, Setup
 
 JOBS = {
-    **dict.fromkeys(("startup", "relight", "generate", "other_sources", "read", "unity", "scale"), "data_jobs"),
+    **dict.fromkeys(
+        ("startup", "relight", "generate", "other_sources", "read", "loading", "many_shards", "unity", "scale"),
+        "data_jobs",
+    ),
     **dict.fromkeys(("train", "memory", "evaluate", "predict"), "model_jobs"),
+    **dict.fromkeys(
+        ("mosaic", "everything", "everything_large", "many_boxes", "one_box", "onnx_precisions"), "field_jobs"
+    ),
 }
 
 

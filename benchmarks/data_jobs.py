@@ -6,6 +6,7 @@ import random
 import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from benchmarks.timing import BIN, Row, Setup, best_of, peak_memory, process, se
 from plap.lighting.levels import CAMERA_LEVELS
 
 ALBUMENTATIONS = "Albumentations"
+RECIPE_RUNS = ("--workers 1 --store recipes", "--workers 1 --store recipes --variants 17")
 
 
 def startup(setup: Setup) -> Iterator[Row]:
@@ -77,11 +79,11 @@ def _peer(setup: Setup, kind: str, photos: Path, suffix: str = "jpg"):
 
 def generate(setup: Setup) -> Iterator[Row]:
     root = inputs.repeated_coco(setup, setup.images)
-    one, two, as_json, script, codec = best_of(
+    one, two, as_json, recipes, fifty, script, codec = best_of(
         setup.repeats,
         *(
             _generating(setup, "coco", root, *options.split())
-            for options in ("--workers 1", "--workers 2", "--workers 1 --format coco")
+            for options in ("--workers 1", "--workers 2", "--workers 1 --format coco", *RECIPE_RUNS)
         ),
         *(_peer(setup, kind, root / "images") for kind in ("albumentations", "codec")),
     )
@@ -90,6 +92,13 @@ def generate(setup: Setup) -> Iterator[Row]:
     yield Row(job, one, "codec alone", codec, "s")
     yield Row("The same, two workers", two, "one worker", one, "s")
     yield Row("The same, COCO-JSON", as_json, "Parquet", one, "s")
+    yield Row("The same, three recipes", recipes, "Albumentations + OpenCV", script, "s")
+    yield Row("The same, 51 recipes", fifty, "three recipes", recipes, "s")
+    source_size = sum(path.stat().st_size for path in (root / "images").iterdir())
+    for label, options in zip(("three", "51"), RECIPE_RUNS, strict=True):
+        _generating(setup, "coco", root, *options.replace("--workers 1", "").split())()
+        size = plap.inspect(setup.scratch / "out").counts.size
+        yield Row(f"Size with {label} recipes", size / 1e6, "the source's images", source_size / 1e6, "MB")
 
 
 def other_sources(setup: Setup) -> Iterator[Row]:
@@ -124,6 +133,51 @@ def read(setup: Setup) -> Iterator[Row]:
         for job, took in (("Iteration", in_order), ("Random access", shuffled), ("`plap verify`", verifying)):
             yield Row(f"{job}, {layout}", took, "reading + SHA-256", hashing, "ms an image")
         shutil.rmtree(out)
+
+
+def loading(setup: Setup) -> Iterator[Row]:
+    """What a trainer reads of a sample: its clean picture and one variant."""
+
+    def reading(shards):
+        order = random.Random(0).sample(range(len(shards)), len(shards))
+        return lambda: [
+            (own := shards[n]).image.pixels().size + own.variants[n % len(own.variants)].image.pixels().size
+            for n in order
+        ]
+
+    for severity in ("1,2,3", "camera"):
+        options = {"root": setup.coco, "split": "val", "severity": severity}
+        sets = [
+            plap.generate("coco", store=own, out=setup.scratch / f"{own}-{severity}", **options)["val"]
+            for own in ("recipes", "pixels")
+        ]
+        ours, theirs = (1e3 * took / len(sets[0]) for took in best_of(setup.repeats + 1, *map(reading, sets)))
+        yield Row(f"Loading a pair from recipes, `{severity}`", ours, "from pixels", theirs, "ms")
+
+
+def many_shards(setup: Setup) -> Iterator[Row]:
+    """Full shards, linked under new names until there are 2,000."""
+    for layout in ("parquet", "coco"):
+        out = setup.scratch / f"many-{layout}"
+        few = plap.generate("coco", root=setup.coco, split="val", limit=192, format=layout, out=out)["val"]
+        manifest = json.loads((out / "manifest.json").read_text())
+        originals, manifest["shards"] = manifest["shards"], []
+        for number in range(2000):
+            shard = originals[number % len(originals)]
+            (out / f"link-{number}").hardlink_to(out / shard["path"])
+            manifest["shards"].append(shard | {"path": f"link-{number}"})
+        manifest["counts"]["samples"] = sum(shard["samples"] for shard in manifest["shards"])
+        (out / "manifest.json").write_text(json.dumps(manifest))
+        many = plap.open_shards(out)
+        for position in range(0, len(many), originals[0]["samples"]):
+            many[position]  # An epoch meets each shard for the first time only once in 64 reads.
+        ours, cached = best_of(setup.repeats, *(partial(_read_at_random, own, 1000) for own in (many, few)))
+        yield Row(f"Random access in 2,000 shards, {layout}", ours, "in 3 shards", cached, "ms an image")
+
+
+def _read_at_random(shards, count: int) -> None:
+    for _ in range(count):
+        shards[random.randrange(len(shards))]
 
 
 def unity(setup: Setup) -> Iterator[Row]:

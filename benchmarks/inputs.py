@@ -3,16 +3,42 @@
 import itertools
 import json
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+import plap
 from benchmarks.timing import Setup
+from plap.pictures.masks import Rle
 
 
 def photographs(setup: Setup) -> list[Path]:
     return sorted((setup.coco / "val2017").iterdir())
+
+
+@cache
+def labelled_photographs(setup: Setup) -> list[tuple[np.ndarray, list[Rle]]]:
+    """Each one that has objects, with their masks."""
+    shards = plap.ingest_pairs("coco", root=setup.coco, split="val", out=setup.scratch / "labelled", workers=1)["val"]
+    return [(sample.image.pixels(), [own.rle for own in sample.objects]) for sample in shards if sample.objects]
+
+
+def mosaic(setup: Setup, width: int, height: int, cell: tuple[int, int] = (666, 500)):
+    """Landscape photographs in rows, shrunk only if a cell needs it. Also each object's mask, and the photographs."""
+    pixels, truths = np.full((height, width, 3), 128, np.uint8), []
+    places = list(itertools.product(range(0, height - cell[1] + 1, cell[1]), range(0, width - cell[0] + 1, cell[0])))
+    photos = [own for own in labelled_photographs(setup) if len(own[0]) <= 500][: len(places)]
+    for (top, left), (photo, rles) in zip(places, photos, strict=True):
+        image = Image.fromarray(photo)
+        image.thumbnail(cell)
+        pixels[top : top + image.height, left : left + image.width] = image
+        for rle in rles:
+            mask, inner_top, inner_left = rle.resized(image.height, image.width).window()
+            if mask.size:
+                truths.append(Rle.from_window(mask, top + inner_top, left + inner_left, height, width))
+    return pixels, truths, photos
 
 
 def repeated_coco(setup: Setup, count: int, most_annotations: int | None = None) -> Path:

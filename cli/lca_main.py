@@ -111,11 +111,11 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
 )
 @option("--batch-size", type=int, help="Pairs in a step.  [default: 4 for each process]")
 @option("--image-size", default=TrainSettings.image_size, help="The longer side of the input, from 128 to 1024.")
-@option("--detector-size", type=int, help="The shorter side of a detector's input.  [default: its own]")
+@option("--detector-size", type=int, help="The shorter side of a detector's input.  [default: 0.8 of its own]")
 @option(
     "--crop-size",
     type=int,
-    help="Train on crops of this side.  [default: 224 for night, 0.6 of a detector's size, else none]",
+    help="Train on crops of this side.  [default: 224 for night, 0.75 of a detector's size, else none]",
 )
 @option("--seed", default=TrainSettings.seed, help="Decides the first weights, the order and the prompts.")
 @protocol_option

@@ -104,7 +104,7 @@ class TrainSettings:
     distillation_weight: float = 1.0
     """For `night` with masks: on matching the stock model, beside 1 for the labels. It is not in the paper."""
     detector_size: int | None = None
-    """The shorter side of the detector's input. By default its own."""
+    """The shorter side of the detector's input. By default 0.8 of its own, if it takes other sizes."""
     detector_lr: float = 5e-5
 
     def __post_init__(self) -> None:

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import pickle
 import shutil
@@ -140,3 +141,11 @@ def test_format_1_still_opens_whole_and_redraws(layout):
     for variant in sample.variants:
         assert variant.lighting == plap.sample_recipe(levels, variant.severity, seed, "ramp", variant.index)
         assert codecs.decode(variant.image.data).shape == (8, 12, 3)
+
+
+def test_format_2_still_opens_and_draws_the_same_pixels():
+    """This set was written by release 0.5.0. It must never be written again."""
+    (sample,) = plap.open_shards(STORED / "shards-2-recipes")
+    drawn = b"".join(variant.image.pixels().tobytes() for variant in sample.variants)
+    assert (sample.id, len(sample.variants)) == ("ramp", 18)
+    assert hashlib.sha256(drawn).hexdigest() == "802498cf86caecdca117d3722bbf6c1534a30bc97b0dcc1d48ff6ea31c611515"

@@ -175,9 +175,9 @@ def test_the_onnx_graph_gives_our_boxes(trained_detector, demo, family):
 
 
 def test_a_run_keeps_its_size(demo, tiny_detr):
-    run = lca.train(demo[0], detector=tiny_detr, detector_size=128, steps=1, **QUICK)
+    run = lca.train(demo[0], detector=tiny_detr, detector_size=144, steps=1, **QUICK)
     lca.export(run, format="transformers", out="plain")
-    assert read_detector(run, CPU).sizing == read_detector("plain", CPU).sizing == Sizing(128, 213, True)
+    assert read_detector(run, CPU).sizing == read_detector("plain", CPU).sizing == Sizing(144, 239, True)
 
 
 def test_mistakes_get_a_message(cli, demo, tiny_detector, tiny_detr, tiny_sam2, trained, trained_detector):

@@ -222,3 +222,11 @@ def test_damage_met_in_a_loader_process_is_a_message(quick):
     shard.write_bytes(data)
     with pytest.raises(plap.DamagedShards, match=r"^out/shard"):
         lca.train("out", workers=1, **quick)
+
+
+def test_recipes_train_the_same_weights_as_lossless_pixels(quick):
+    weights = []
+    for store in ("recipes", "pixels"):
+        sets = plap.generate("demo", limit=3, severity="3,dusk", store=store, workers=1, out=store)
+        weights.append(load_file(lca.train(sets, out=f"runs/{store}", **quick) / "last.safetensors"))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)

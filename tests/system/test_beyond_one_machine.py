@@ -57,6 +57,22 @@ def torchrun(script):
     )
 
 
+def test_two_processes_train_and_score_a_detector(demo, tiny_detector):
+    options = {"method": "detector", "detector": str(tiny_detector("rt_detr_v2")), "steps": 3, "batch_size": 2}
+    train_set, val_set = map(str, demo)
+    torchrun(
+        f"""
+import lca
+
+run = lca.train({train_set!r}, val_shards={val_set!r}, **{options})
+lca.evaluate({val_set!r}, detector=run, boxes_only=True, min_score=0, json="two.json")
+"""
+    )
+    lca.evaluate(val_set, detector="runs/detector", boxes_only=True, min_score=0, json="one.json")
+    one, two = (json.loads(Path(f"{name}.json").read_text())["average_precision"] for name in ("one", "two"))
+    assert one == two and one[-1]["false_positives"] > 0
+
+
 def test_two_processes_train_resume_and_evaluate_as_one(demo, quick):
     # Three pairs over two processes, from shards of four and two samples: every share is uneven.
     options = quick | {"backbone": str(quick["backbone"]), "steps": 4, "batch_size": 3, "save_every": 2}

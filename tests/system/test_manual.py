@@ -1,6 +1,8 @@
 """The manual's examples run, its links lead somewhere, and every command explains itself."""
 
+import json
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -9,11 +11,12 @@ from types import ModuleType
 
 import click
 import pytest
+from PIL import Image
 from plap_cli import lca_main, plap_main
 
 import lca
 import plap
-from datasets_on_disk import save_image, scene
+from datasets_on_disk import darkened, save_image, scene
 from lca.modeling.hub import Hub
 
 ROOT = Path(__file__).parents[2]
@@ -33,18 +36,37 @@ def parse(line):
 
 
 @pytest.mark.parametrize("page", [own for own in PAGES if blocks(own, "python")], ids=lambda page: page.name)
-def test_a_pages_python_runs(page, trained, tiny_sam, tiny_detr, monkeypatch):
+def test_a_pages_python_runs(page, trained, trained_detector, tiny_sam, tiny_detr, monkeypatch):
     monkeypatch.setattr(Hub, "download", lambda hub, name: tiny_sam if hub.option == "backbone" else tiny_detr)
     monkeypatch.setenv("HF_DATASETS_CACHE", "cache")
     plap.generate("demo", split="val", limit=2, severity="night", out="shards/coco-val")
     shutil.copytree(trained("night"), "runs/night")
+    shutil.copytree(trained_detector(), "runs/detector")
     save_image("photo.jpg", scene(0, 480, 400))
-    if "onnxruntime.Inf" in page.read_text("utf-8"):
+    if "import Runner" in page.read_text("utf-8"):
         lca.export("runs/night", format="onnx", out="onnx")
+    monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.setitem(sys.modules, "example", ModuleType("example"))
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), vars(sys.modules["example"]))
     assert any(not name.startswith("__") for name in vars(sys.modules["example"]))
+
+
+def test_the_guide_leads_from_a_daytime_export_to_named_masks_and_onnx(cli, tiny_sam, tiny_detr, monkeypatch):
+    monkeypatch.setattr(Hub, "download", lambda hub, name: tiny_sam if hub.option == "backbone" else tiny_detr)
+    (day,) = plap.generate("demo", limit=6, severity=1, workers=1).values()
+    plap.export(day, format="yolo", severity="clean", out="day-export", workers=1)
+    for number in range(3):
+        save_image(f"night-photos/{number}.png", darkened(scene(number)))
+    # The models are tiny, and a few steps show that the commands fit together.
+    shorter = {"train": "--steps 2", "evaluate": "--image-size 128", "predict": "--image-size 128 --min-score 0"}
+    for line in blocks(ROOT / "docs/finding-objects.md", "sh")[1].splitlines():
+        cli(f"{line} {shorter.get(line.split()[1], '')}")
+    written = json.loads(Path("predictions/annotations/instances_default.json").read_text())
+    assert written["annotations"] and [own["name"] for own in written["categories"]] == ["ball", "box", "ring", "star"]
+    runner = runpy.run_path("onnx/segment.py")["Runner"]()
+    assert len(runner.detect(Image.open("night-photos/0.png"), 0)[0]) == 12
+    assert Path("camera.png").exists() and Path("report.html").exists()
 
 
 def test_the_manuals_commands_parse():

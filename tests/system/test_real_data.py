@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import supervision
+from PIL import Image, ImageDraw
 from pycocotools.coco import COCO
 
 import plap
 from datasets_on_disk import generated
+from plap.pictures.masks import Rle
 from unity_tools import open_capture
 
 pytestmark = pytest.mark.real
@@ -112,3 +114,28 @@ def test_every_real_dark_pair_aligns(real_data, part):
 def test_files_rebuilt_from_bug_reports(cli, real_data, folder, dataset, areas):
     cli(f"plap generate --dataset {dataset} --out out --root", real_data / "faults" / folder)
     assert {own.category: own.rle.area for own in plap.open_shards("out")[0].objects} == areas
+
+
+def test_yolo_masks_are_those_of_supervisions_reader(real_data):
+    root = real_data / "exports/yolo_donuts"
+    theirs = supervision.DetectionDataset.from_yolo(
+        str(root / "images"), str(root / "labels"), str(root / "donut.yaml"), True
+    )
+    by_id = {Path(path).stem: found for path, found in theirs.annotations.items()}
+    shards = generated(None, root, store="recipes")
+    assert (len(shards), shards.manifest.counts.categories) == (10, {"donut": 53})
+    for sample in shards[:3]:
+        for instance, mask in zip(sample.instances, by_id[sample.id].mask, strict=True):
+            assert instance.rle.iou(Rle.from_mask(mask)) > 0.98  # It rounds the points that Ultralytics cuts off.
+
+
+def test_labelme_masks_are_those_of_its_own_drawing(real_data):
+    root = real_data / "exports/labelme_orchard"
+    shards = generated(None, root, store="recipes")
+    assert shards.manifest.counts.categories == {"aguacate": 6, "manzana": 10}
+    for sample in shards:
+        shapes = json.loads((root / f"data_annotated/{sample.id}.json").read_text())["shapes"]
+        for instance, shape in zip(sample.instances, shapes, strict=True):
+            expected = Image.new("L", (sample.width, sample.height))
+            ImageDraw.Draw(expected).polygon(list(map(tuple, shape["points"])), outline=1, fill=1)
+            assert np.array_equal(instance.mask(), expected)

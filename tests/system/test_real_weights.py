@@ -9,6 +9,7 @@ import torch
 import transformers
 from PIL import Image
 from segment_anything import SamPredictor
+from torchvision.ops import box_iou, masks_to_boxes
 
 import lca
 from datasets_on_disk import generated
@@ -16,6 +17,7 @@ from lca.hardware import choose_hardware
 from lca.inference.exports import sam_graphs
 from lca.inference.predictor import load_segmenter
 from lca.modeling.backbones.sam_weights import read_sam
+from lca.modeling.detector.pretrained import Pretrained
 from lca.training.optimizer import Optimizer
 from references import transformers_logits
 
@@ -126,3 +128,17 @@ def test_brightening_lifts_real_dark_shots_and_spares_daylight_and_lamps(real_da
 
     assert share_changed("dark-pairs/tune/dark") > 0.9
     assert share_changed("coco/train2017") < 0.02 and share_changed("street/night-tune/images") < 0.25
+
+
+def test_detr_gives_the_boxes_of_transformers_and_keeps_them_in_the_dark(photographs):
+    finder, pixels = lca.load_detector(backbone="sam2.1-tiny", image_size=512), photographs[0]
+    pretrained = Pretrained.read("detr-resnet-50")
+    with torch.no_grad():
+        outputs = pretrained.model(**pretrained.processor(images=pixels, return_tensors="pt"))
+    (expected,) = pretrained.processor.post_process_object_detection(outputs, 0.98, [pixels.shape[:2]])
+    found, dark = finder(pixels), finder(pixels // 12)
+    assert len(expected["labels"]) >= 2
+    for own, least_iou in ((found, 0.9), (dark, 0.6)):
+        ious, nearest = box_iou(expected["boxes"], torch.from_numpy(own.xyxy)).max(1)
+        assert ious.min() > least_iou and own.class_id[nearest].tolist() == expected["labels"].tolist()
+    assert box_iou(masks_to_boxes(torch.from_numpy(found.mask[:1])), torch.from_numpy(found.xyxy[:1])) > 0.7

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lca.evaluation.detection.figures import box_aps
 from lca.hardware import Hardware
 from lca.modeling.additions.base import ParameterGroup
-from lca.modeling.detector.detector import Detector
+from lca.modeling.detector.detector import Detector, Sizing
 from lca.modeling.detector.pretrained import Pretrained
 from lca.settings import DEFAULT_EPOCHS, DETECTOR_PICTURES, RunOptions, TrainSettings
 from lca.training.detection.batches import DetectorBatch, DetectorBatches
@@ -18,9 +18,12 @@ from lca.training.task import Task
 from lca.training.validation import Validation
 from plap.errors import refuse_unused
 
-WINDOW_SCALE = 0.6
-"""A window is resized to this share of the detector's size, so the smallest ones show objects at full scale."""
-BACKBONE_RATE, CLASS_RATE = 0.4, 10.0
+SIZE_SCALE, WINDOW_SCALE = 0.8, 0.75
+"""A detector that takes any size is used at this share of its own, and trained on windows at this share of that.
+
+Small windows are cheap, but a detector does worse on inputs far larger than those it was tuned on.
+"""
+BACKBONE_RATE, CLASS_RATE = 0.08, 10.0
 """Times `--detector-lr`: the backbone has most to forget, and a new class has everything to learn."""
 _WEIGHT_DECAY = 1e-4
 
@@ -33,7 +36,10 @@ class DetectorTask(Task):
     def __init__(self, settings: TrainSettings, data: TrainingData, source: str | Path, hardware: Hardware) -> None:
         self.settings = settings
         names = [category.name for shards in data.sets for category in shards.manifest.categories]
-        self.model = Detector(Pretrained.read(source), hardware, list(dict.fromkeys(names)), settings.detector_size)
+        pretrained = Pretrained.read(source)
+        own = Sizing.of(pretrained.processor)
+        size = settings.detector_size or round(own.height * (SIZE_SCALE if own.keeps_aspect else 1))
+        self.model = Detector(pretrained, hardware, list(dict.fromkeys(names)), size)
         self.base, sizing = self.model.base, self.model.sizing
         self.config = {"classes": self.model.classes}
         self.image_size = sizing.height

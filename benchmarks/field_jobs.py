@@ -1,0 +1,166 @@
+"""Prediction as field cameras need it: large photographs, many boxes and no prompt, each beside its peer."""
+
+import json
+import runpy
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from segment_anything import SamAutomaticMaskGenerator, SamPredictor
+
+import lca
+from benchmarks import inputs
+from benchmarks.timing import BIN, Row, Setup, best_of, peak_memory, seconds
+from lca.hardware import choose_hardware
+from lca.inference.everything import Thresholds, segment_everything
+from lca.inference.prompting import segment_prompts
+from plap.pictures.masks import Rle
+
+TINY = "sam2.1-tiny"
+HARDWARE = choose_hardware()
+PRECISIONS = list(dict.fromkeys([str(HARDWARE.dtype).removeprefix("torch."), "float32"]))
+
+
+def _corners(rles: list[Rle]) -> np.ndarray:
+    boxes = np.array([rle.box for rle in rles], float)
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+def _miou(found: list[Rle], truths: list[Rle]) -> float:
+    return 100 * np.mean([own.iou(truth) for own, truth in zip(found, truths, strict=True)])
+
+
+def _matched(wanted: list[Rle], found: list[Rle], iou: float) -> int:
+    return sum(any(own.iou(other) >= iou for other in found) for own in wanted)
+
+
+def _stock(predictor):
+    backbone = predictor.segmenter.backbone
+    return backbone.read_stock_model().to(HARDWARE.device).eval()
+
+
+def mosaic(setup: Setup) -> Iterator[Row]:
+    predictor = lca.load(backbone=TINY, image_size=setup.image_size, brighten=True)
+    own_ious = {}
+    for width, height in ((4000, 3000), (6000, 4000)):
+        pixels, truths, photos = inputs.mosaic(setup, width, height)
+        for number, (photo, rles) in enumerate(photos):
+            if rles and number not in own_ious:
+                masks = segment_prompts(predictor.viewer(photo), _corners(rles))
+                own_ious[number] = [100 * rle.iou(truth) for (rle, _), truth in zip(masks, rles, strict=True)]
+        Image.fromarray(pixels).save(setup.scratch / "mosaic.png", compress_level=1)
+        boxes = [{"image_id": "mosaic", "category_id": number, "bbox": rle.box} for number, rle in enumerate(truths, 1)]
+        (setup.scratch / "boxes.json").write_text(json.dumps(boxes))
+        out, options = setup.scratch / f"mosaic-{width}", ("--backbone", TINY, "--image-size", setup.image_size)
+        command = BIN / "lca", "predict", setup.scratch / "mosaic.png", "--boxes", setup.scratch / "boxes.json"
+        took, memory = peak_memory(*command, "--out", out, *options)
+
+        written = json.loads((out / "annotations/instances_default.json").read_text())["annotations"]
+        total = sum(Rle.from_coco(own["segmentation"]).iou(truths[own["category_id"] - 1]) for own in written)
+        alone = np.mean([iou for number in range(len(photos)) for iou in own_ious.get(number, ())])
+        job = f"{len(truths)} boxes in a {width * height // 10**6}-megapixel mosaic"
+        yield Row(job, 100 * total / len(truths), "in their own photographs", alone, "mIoU")
+        yield Row("The same, `lca predict`", took, "", None, "s")
+        yield Row("The same", memory, "", None, "GiB")
+
+
+def everything(setup: Setup) -> Iterator[Row]:
+    """SAM's generator takes only the first SAM, at 1024 px."""
+    predictors = {precision: lca.load(precision=precision) for precision in PRECISIONS}
+    generator = SamAutomaticMaskGenerator(_stock(predictors["float32"]), output_mode="coco_rle")
+    totals = {name: np.zeros(4) for name in ("peer", *PRECISIONS)}
+    for pixels, labelled in inputs.labelled_photographs(setup)[: setup.repeats]:
+        theirs, took = _timed(lambda pixels=pixels: generator.generate(pixels))
+        theirs = [Rle.from_coco(record["segmentation"]) for record in theirs]
+        totals["peer"] += took, len(theirs), _matched(labelled, theirs, 0.5), 1
+        for precision, predictor in predictors.items():
+            viewer = predictor.viewer(pixels)
+            ours, took = _timed(lambda viewer=viewer: segment_everything(viewer, Thresholds.usual(1024)))
+            ours = [rle for rle, _ in ours]
+            totals[precision] += took, _matched(theirs, ours, 0.75), _matched(labelled, ours, 0.5), 1
+    peer, name = totals["peer"], "`SamAutomaticMaskGenerator`"
+    for precision in PRECISIONS:
+        took, masks, objects, count = totals[precision]
+        yield Row(f"Everything, ViT-B in {precision}", took / count, name, peer[0] / count, "s")
+        yield Row("The same: its masks found at IoU 0.75", masks, name, peer[1], "masks")
+        yield Row("The same: labelled objects found at IoU 0.5", objects, name, peer[2], "objects")
+
+
+def _timed(job):
+    results = []
+    took = seconds(lambda: results.append(job()))
+    return results[0], took
+
+
+def everything_large(setup: Setup) -> Iterator[Row]:
+    predictor, jobs = lca.load(backbone=TINY, image_size=setup.image_size), []
+    for size in ((6000, 4000), (1224, 816)):
+        path = setup.scratch / f"everything-{size[0]}.jpg"
+        Image.open(inputs.photographs(setup)[0]).resize(size).save(path, quality=92)
+        jobs.append(lambda path=path: lca.predict(path, model=predictor, out=setup.scratch / "all", overwrite=True))
+    large, small = best_of(1, *jobs)
+    yield Row("Everything at 24 megapixels, `lca.predict`", large, "at 1 megapixel", small, "s")
+
+
+@torch.inference_mode()
+def _with_transformers(model, processor, pixels, corners):
+    """The image is encoded once, and the boxes go in batches that fit a small machine."""
+    given = processor(images=pixels, input_boxes=[corners.tolist()], return_tensors="pt").to(HARDWARE.device)
+    embeddings, masks = model.get_image_embeddings(given.pixel_values), []
+    for boxes in given.input_boxes.split(8, dim=1):
+        logits = model(image_embeddings=embeddings, input_boxes=boxes, multimask_output=False).pred_masks
+        masks += processor.post_process_masks(logits, given.original_sizes)[0][:, 0].cpu()
+    return masks
+
+
+def _sam2_peer(predictor):
+    return _stock(predictor), transformers.Sam2Processor(transformers.Sam2ImageProcessor())
+
+
+def many_boxes(setup: Setup) -> Iterator[Row]:
+    pixels, truths, _ = inputs.mosaic(setup, 1920, 1080, cell=(384, 270))
+    truths = (truths * 4)[:200]
+    corners, predictors = _corners(truths), {own: lca.load(backbone=TINY, precision=own) for own in PRECISIONS}
+    peer = _sam2_peer(predictors["float32"])
+    theirs, their_time = _timed(lambda: _with_transformers(*peer, pixels, corners))
+    their_miou = _miou([Rle.from_mask(mask.numpy()) for mask in theirs], truths)
+    for precision, predictor in predictors.items():
+        ours, took = _timed(lambda predictor=predictor: segment_prompts(predictor.viewer(pixels), corners))
+        yield Row(f"200 boxes at 1080p, SAM 2.1 tiny in {precision}", took, "`Sam2Model`", their_time, "s")
+        yield Row("The same", _miou([rle for rle, _ in ours], truths), "`Sam2Model`", their_miou, "mIoU")
+
+
+def one_box(setup: Setup) -> Iterator[Row]:
+    pixels, box = inputs.labelled_photographs(setup)[0][0], np.array([[100.0, 100, 300, 300]])
+    for name, peer_name in (("sam-vit-base", "`SamPredictor`"), (TINY, "`Sam2Model`")):
+        predictors = [lca.load(backbone=name, precision=precision) for precision in PRECISIONS]
+        if name == TINY:
+            peer = partial(_with_transformers, *_sam2_peer(predictors[-1]), pixels, box)
+        else:
+            peer = partial(_with_predictor, SamPredictor(_stock(predictors[-1])), pixels, box)
+        *ours, theirs = best_of(2, *(partial(_with_predictor, own, pixels, box) for own in predictors), peer)
+        for precision, took in zip(PRECISIONS, ours, strict=True):
+            yield Row(f"One box, {name} in {precision}", took, peer_name, theirs, "s")
+
+
+def _with_predictor(predictor, pixels, box):
+    predictor.set_image(pixels)
+    return predictor.predict(box=box[0], multimask_output=False)
+
+
+def onnx_precisions(setup: Setup) -> Iterator[Row]:
+    photos, figures = inputs.labelled_photographs(setup)[: 8 * setup.repeats], {}
+    for precision in ("float32", "int8"):
+        out = setup.scratch / f"onnx-{precision}"
+        lca.export(format="onnx", backbone=TINY, precision=precision, low_res=True, out=out)
+        runner, found, truths = runpy.run_path(str(out / "segment.py"))["Runner"](), [], []
+        for pixels, rles in photos:
+            found += [Rle.from_mask(own.mask) for own in runner(Image.fromarray(pixels), _corners(rles))]
+            truths += rles
+        (took,) = best_of(2, partial(runner, Image.fromarray(photos[0][0]), [100, 100, 300, 300]))
+        figures[precision] = took, _miou(found, truths)
+    for ours, theirs, unit in zip(figures["int8"], figures["float32"], ("s a box", "mIoU"), strict=True):
+        yield Row(f"ONNX in int8, SAM 2.1 tiny, {len(truths)} objects", ours, "ONNX in float32", theirs, unit)
