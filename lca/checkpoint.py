@@ -172,7 +172,7 @@ class Checkpoint:
         require(
             trained_on.digest == given.digest,
             f"{self.path} was trained on {trained_on.name} ({trained_on.digest[:8]}), and these base weights are "
-            f"{given.name} ({given.digest[:8]}). Its masks would be wrong on them.",
+            f"{given.name} ({given.digest[:8]}). Its results would be wrong on them.",
         )
 
 

@@ -321,6 +321,7 @@ class PredictSettings:
             refuse_unused("--box or --point", min_score=bool(self.min_score))
         if self.boxes or self.boxes_given or self.points_given or self.detector is not None:
             refuse_unused("prompts or a detector", **changed_fields(self, ["min_stability", "points_per_side"]))
+        require(self.boxes or (self.min_score or 0) <= 1, "--min-score must be at most 1.")
         require(self.every is None or self.every >= 1, "--every must be at least 1.")
         require(
             self.points_per_side is None or 1 <= self.points_per_side <= 256,

@@ -17,7 +17,6 @@ from pycocotools import mask as coco_mask
 
 from lca.settings import PREDICTED_ANNOTATIONS
 from plap.errors import PlapError, bullets, require
-from plap.exporting.yolo import DATA_YAML
 from plap.files import PREDICTIONS_MARK, user_path
 from plap.grouping import grouped
 from plap.sources.base import tidy_name
@@ -80,7 +79,9 @@ def annotation_file(location: str | os.PathLike[str]) -> Path:
     """A file as it is, or the annotation file in a folder of predictions."""
     path = user_path(location).absolute()
     return (
-        path / PREDICTED_ANNOTATIONS if (path / PREDICTIONS_MARK).exists() and not (path / DATA_YAML).exists() else path
+        path / PREDICTED_ANNOTATIONS
+        if (path / PREDICTIONS_MARK).exists() and (path / PREDICTED_ANNOTATIONS).exists()
+        else path
     )
 
 

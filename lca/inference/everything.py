@@ -1,7 +1,7 @@
 """Masks with no prompt: click on a grid, and keep the masks that are confident, stable and new.
 
 The thresholds are those of SAM's own generator. Here they are applied to the low-resolution logits, only the masks
-that survive are drawn at the picture's size, and a point that a kept mask already explains is not clicked.
+that survive are drawn at the picture's size, and a point that a confident mask already explains is not clicked.
 """
 
 import math
@@ -23,7 +23,7 @@ from plap.progress import Progress, silent
 
 SAME_BOX_IOU = 0.7
 ALIKE = 0.5
-"""Two points whose features have this cosine, within one kept mask, are taken to select the same masks."""
+"""Two points whose features have this cosine, within one confident mask, are taken to select the same masks."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,7 +41,11 @@ class Prediction(NamedTuple):
 
 def check_folder(folder: Path, inputs: list[Path], settings: PredictSettings) -> tuple[Ledger, Destination]:
     ledger = Ledger(folder, PREDICTIONS_MARK, "an earlier prediction")
-    names = ["images", "overlays", "labels", "annotations", *LISTINGS.values(), LISTINGS[settings.format]]
+    # The other format's files are cleared away only if we wrote them. The listing is named last, so it appears last.
+    formats = [own for own, listing in LISTINGS.items() if own != settings.format and ledger.lists(listing)]
+    names = ["images", "overlays"]
+    for own in [*formats, settings.format]:
+        names += ["annotations" if own == "coco" else "labels", LISTINGS[own]]
     return ledger, ledger.destination(names, inputs, settings.overwrite)
 
 

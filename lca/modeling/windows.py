@@ -71,10 +71,17 @@ def _best_window(
     return Window(top, left, int(extent[1]), int(extent[0])), held(origin)
 
 
+def tile_size(size: Size, side: int) -> Size:
+    """The picture's shape with `side` as its longer side, but a panorama's tiles are not as thin as it is."""
+    height, width = (min(length, max(round(length * side / max(size)), side * 9 // 16)) for length in size)
+    return height, width
+
+
 def tiles(size: Size, side: int) -> Iterator[Window]:
-    """Overlapping windows of the picture's shape that cover it, with `side` as their longer side."""
-    height, width = (max(1, round(length * side / max(size))) for length in size)
-    count = math.ceil((max(size) / side - 1) / (1 - _TILE_OVERLAP)) + 1
-    for top in np.unique(np.linspace(0, size[0] - height, count).round()):
-        for left in np.unique(np.linspace(0, size[1] - width, count).round()):
-            yield Window(int(top), int(left), height, width)
+    """Overlapping windows that cover the picture."""
+    shape = tile_size(size, side)
+    tops, lefts = (
+        np.linspace(0, length - part, math.ceil((length / part - 1) / (1 - _TILE_OVERLAP)) + 1).round()
+        for length, part in zip(size, shape, strict=True)
+    )
+    return (Window(int(top), int(left), *shape) for top in tops for left in lefts)

@@ -60,6 +60,10 @@ class Ledger:
         entries = {name: [digest, *self._earlier.get(name, [])[:1]] for name, digest in sorted(hashes.items())}
         write_file(draft, self.mark, json.dumps(entries).encode())
 
+    def lists(self, name: str) -> bool:
+        """Whether the earlier output has this file."""
+        return name in self._earlier
+
     @cached_property
     def _earlier(self) -> dict[str, list[str]]:
         with suppress(PlapError):
@@ -68,7 +72,8 @@ class Ledger:
 
     def _is_ours(self, path: Path) -> bool:
         # Ultralytics leaves a cache beside the labels that it has read.
-        if path.name in (self.mark, *LITTER) or path.suffix == ".cache":
+        is_cache = path.suffix == ".cache" and path.with_suffix("").is_dir()
+        if path.name in (self.mark, *LITTER) or is_cache:
             return True
         hashes = self._earlier.get(path.relative_to(self.folder).as_posix(), [])
         return _hash_of(path) in hashes

@@ -14,6 +14,8 @@ def file_stems(ids: Sequence[str]) -> list[str]:
     stems, taken = [], set()
     for sample_id in ids:
         parts = [re.sub(r'[\x00-\x1f<>:"\\|?*]|^\.', "_", part) for part in sample_id.split("/") if part]
+        # YOLO finds a label file by replacing the last folder called `images`.
+        parts[:-1] = [f"{part}_" if part.lower() == "images" else part for part in parts[:-1]]
         stem = wanted = "/".join(parts) or "_"
         copies = 1
         while stem.casefold() in taken:

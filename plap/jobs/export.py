@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from plap.errors import require, require_choice
+from plap.errors import bullets, require, require_choice
 from plap.exporting.ledger import Ledger, write_file
 from plap.exporting.names import file_stems, suffix_for, variant_separator
 from plap.exporting.yolo import DATA_YAML, PolygonLoss, class_names, data_yaml, label_text
@@ -98,6 +98,8 @@ def export(
     require("://" not in str(out), f"An export must be on a local or mounted disk, not at {out}.")
     sets = _by_split(shards)
     categories = _categories(list(sets.values()))
+    require(categories, "These sets have no labels to export.")
+    _refuse_shared_images(sets)
     from_yolo = all(own.manifest.dataset == "yolo" for own in sets.values())
     classes = class_names(categories, from_yolo=from_yolo) if format == "yolo" else None
     levels = choose_conditions(list(sets.values()), severity)[1:]
@@ -150,6 +152,17 @@ def _sets_in(given: Shards) -> list[ShardSet]:
         if not folder.is_file(MANIFEST) and folder.is_file(f"train/{MANIFEST}"):
             return [open_shards(f"{folder}/{split}") for split in ("train", "val") if split in folder.sizes()]
     return [open_shards(given)]
+
+
+def _refuse_shared_images(sets: dict[str, ShardSet]) -> None:
+    first_seen: dict[str, str] = {}
+    keys = [(split, key) for split, own in sets.items() for key in own.index()]
+    shared = [f"{split}: {key.id}" for split, key in keys if first_seen.setdefault(key.image_sha256, split) != split]
+    require(
+        not shared,
+        f"These images are in another split too, so scores would mislead:{bullets(shared)}\n"
+        "Split one source with `plap generate --val-fraction`.",
+    )
 
 
 def _categories(sets: list[ShardSet]) -> list[Category]:

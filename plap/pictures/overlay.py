@@ -20,9 +20,9 @@ _LONGEST_CAPTION = 40
 
 
 def shrink(pixels: Pixels, longest: int) -> Pixels:
-    image = Image.fromarray(pixels)
-    image.thumbnail((longest, longest))
-    return np.array(image)
+    scale = min(1, longest / max(pixels.shape[:2]))
+    height, width = (max(1, round(side * scale)) for side in pixels.shape[:2])
+    return np.array(Image.fromarray(pixels).resize((width, height), reducing_gap=2))
 
 
 def resample(mask: Mask, like: Pixels) -> Mask:

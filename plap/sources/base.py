@@ -134,6 +134,12 @@ def ids_for(names: list[str]) -> list[str]:
     return [stems[name] if uses[stems[name]] == 1 else name for name in names]
 
 
+def ids_within(paths: list[Path]) -> list[str]:
+    """Each file's id, from the folder that holds them all."""
+    home = os.path.commonpath([path.parent for path in paths])
+    return ids_for([path.relative_to(home).as_posix() for path in paths])
+
+
 def tidy_name(name: str) -> str:
     """One spelling for an accented name: macOS writes its letters decomposed, other systems composed."""
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))

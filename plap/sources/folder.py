@@ -13,6 +13,7 @@ from plap.records import Sample
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name, walk
 from plap.sources.mask_folders import find_mask_folders
 from plap.sources.options import SourceOptions
+from plap.sources.split_names import split_named
 
 log = logging.getLogger("plap")
 
@@ -56,5 +57,8 @@ def open_folder(options: SourceOptions) -> Source:
             "voc" if (root / "JPEGImages").is_dir() else "masks",
             bullets(mask_folders),
         )
+    splits = {split_named(folder) for item in photographs for folder in item.id.split("/")[:-1]} - {None}
+    if len(splits) > 1:
+        log.warning("%s holds the folders of several splits, and all are read as one. Give one of them instead.", root)
     dropped = Counter({"camera RAW file": raw, "file in a folder of masks": len(items) - len(photographs)})
     return Source(dataset="folder", split=options.split or "train", items=photographs, dropped=dropped)

@@ -18,10 +18,10 @@ from plap.pictures.masks import Rle
 from plap.pictures.polygons import Points, draw_shape
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample, number_categories
-from plap.sources.base import Dropped, Item, Source, UnusableItem, find_images, ids_for, json_files, tidy_name
+from plap.sources.base import Dropped, Item, Source, UnusableItem, find_images, ids_within, json_files, tidy_name
 from plap.sources.options import ExifMasks, SourceOptions
 from plap.sources.orientation import mask_orientation, upright_mask
-from plap.sources.split_names import split_folder
+from plap.sources.split_names import choose_files
 from plap.text_files import read_json, read_text
 
 IGNORE, BACKGROUND = "__ignore__", "_background_"
@@ -148,22 +148,29 @@ def _is_labelme(path: Path) -> bool:
 
 
 def open_labelme(options: SourceOptions) -> Source:
-    base, split = split_folder(options.folder, options.split)
-    images = list(find_images(base).values())
+    root = options.folder
+    images = list(find_images(root).values())
     by_stem = defaultdict(list)
     for image in images:
         by_stem[tidy_name(image.stem)].append(image)
     # A damaged file no longer looks like labelme's, but it still has its image's name.
-    paths = [path for path in json_files(base) if tidy_name(path.stem) in by_stem or _is_labelme(path)]
-    require(paths, f"Found none of labelme's JSON files in {base}.")
+    all_paths = [path for path in json_files(root) if tidy_name(path.stem) in by_stem or _is_labelme(path)]
+    require(all_paths, f"Found none of labelme's JSON files in {root}.")
+    paths, split, outside = choose_files(root, all_paths, options.split)
+    stems = Counter(tidy_name(path.stem) for path in all_paths)
 
-    home = os.path.commonpath([path.parent for path in paths])
     items: list[Item] = []
     labels: set[str] = set()
-    for sample_id, path in zip(ids_for([path.relative_to(home).as_posix() for path in paths]), paths, strict=True):
+    for sample_id, path in zip(ids_within(paths), paths, strict=True):
         try:
             document = _read(path)
-            image = _image_of(path, document, by_stem[tidy_name(path.stem)], options.scratch_folder / str(len(items)))
+            stem = tidy_name(path.stem)
+            image = _image_of(
+                path,
+                document,
+                _file_of(path, document, by_stem[stem], stems[stem] == 1),
+                options.scratch_folder / str(len(items)),
+            )
         except BadInput as problem:
             items.append(UnusableItem(sample_id, (path,), problem))
             continue
@@ -171,27 +178,33 @@ def open_labelme(options: SourceOptions) -> Source:
         file_name = sample_id + (image.suffix or PureWindowsPath(document.image_path).suffix)
         items.append(LabelmeItem(sample_id, (image, path), file_name, document.size, options.exif_masks))
     used = {item.files[0] for item in items}
-    stems = {tidy_name(path.stem) for path in paths}
     unlabelled = [image for image in images if image not in used and tidy_name(image.stem) not in stems]
     return Source(
         dataset="labelme",
         split=split,
         items=items,
         categories=number_categories(sorted(labels - {IGNORE, BACKGROUND})),
-        dropped=Counter({"image without a labelme file": len(unlabelled)}),
+        dropped=Counter(
+            {"image without a labelme file": len(unlabelled), "file outside the folders of the splits": outside}
+        ),
         options={"exif_masks": options.exif_masks},
     )
 
 
-def _image_of(path: Path, document: Document, namesakes: list[Path], spare: Path) -> Path:
+def _file_of(path: Path, document: Document, namesakes: list[Path], is_unique: bool) -> Path:
+    """Files are often moved or renamed together, and then `imagePath` is stale. Only a file in the dataset is read."""
+    written = PureWindowsPath(document.image_path.replace("\0", ""))
+    named = [image for image in namesakes if image == Path(os.path.normpath(path.parent / written.as_posix()))]
+    beside = [image for image in namesakes if image.parent == path.parent]
+    # A namesake in another folder may be another JSON's image.
+    for candidates in (beside, named, namesakes if is_unique else []):
+        if len(candidates) == 1:
+            return candidates[0]
+    return path.parent / written.name
+
+
+def _image_of(path: Path, document: Document, image: Path, spare: Path) -> Path:
     """The image's own file, which is sharper than labelme's copy. Without it, the copy is written to `spare`."""
-    written_name = PureWindowsPath(document.image_path).name
-    # Files are often renamed together, and then `imagePath` is stale.
-    candidates = [image for image in namesakes if image.parent == path.parent] or namesakes
-    if len(candidates) > 1:
-        candidates = [image for image in candidates if image.name == written_name]
-    named = path.parent / written_name.replace("\0", "")
-    image = candidates[0] if len(candidates) == 1 else named
     if not document.image_data:
         return image
     with suppress(BadInput):

@@ -12,17 +12,17 @@ from plap.pictures.headers import Header, read_header, turn_upright
 from plap.pictures.masks import Rle, split_label_map
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample, number_categories
-from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
+from plap.sources.base import Dropped, Item, Source, find_images, ids_for, tidy_name
 from plap.sources.label_maps import BACKGROUNDS, read_label_map
 from plap.sources.options import ExifMasks, SourceOptions
 from plap.sources.orientation import mask_orientation
-from plap.sources.split_names import SPLIT_NAMES, split_folder
+from plap.sources.split_names import choose_files, split_named
 
 CATEGORY = "object"
 
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "pngimages")
 _MASK_FOLDER = re.compile(r"\w*masks?|instances?|labels?|annotations?|gt|ground_?truth|segmentation\w*", re.IGNORECASE)
-_MASK_SUFFIX = re.compile(r"[_-](mask|label|gt)$", re.IGNORECASE)
+MASK_SUFFIX = re.compile(r"[_-](mask|label|gt)$", re.IGNORECASE)
 _BLURRED_VALUES = 8
 _FLAT_SHARE = 0.9  # In a mask, nearly every pixel equals its neighbour.
 
@@ -42,7 +42,7 @@ class MaskItem(Item):
 
     def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
         photo = read_photo(self.files[0], options)
-        labels = turn_upright(read_label_map(self.files[1]), self._orientation(photo.header))
+        labels = turn_upright(read_label_map(self.files[1], see_through=True), self._orientation(photo.header))
         masks = [rle for value, rle in split_label_map(labels).items() if value not in BACKGROUNDS]
         _refuse_blurred(self.files[1], masks)
         return Sample(
@@ -57,50 +57,61 @@ class MaskItem(Item):
 
 def open_masks(options: SourceOptions) -> Source:
     root, exif_masks = options.folder, options.exif_masks
-    # The splits lie either above the two folders, as in train/images, or within them, as in images/train.
-    has_outer_splits = not _folders_in(root)[0] or (options.split and (root / options.split).is_dir())
-    base, split = split_folder(root, options.split) if has_outer_splits else (root, "")
-    image_folders, mask_folders = _folders_in(base)
-    require(
-        len(image_folders) == len(mask_folders) == 1,
-        f"{base} needs one folder `images` and one folder `masks`. It holds:"
-        f"{bullets(path.name for path in sorted(base.iterdir()) if path.is_dir())}",
-    )
-    if not has_outer_splits:
-        inner, split = split_folder(image_folders[0], options.split)
-        image_folders, mask_folders = [inner], [mask_folders[0] / inner.relative_to(image_folders[0])]
-    images = find_images(image_folders[0])
-    masks = {
-        name if name in images else _MASK_SUFFIX.sub("", name): path
-        for name, path in find_images(mask_folders[0]).items()
-    }
+    pairs = _folder_pairs(root, options.split)
+    listing = bullets(path.name for path in sorted(root.iterdir()) if path.is_dir())
+    require(pairs, f"{root} needs one folder `images` and one folder `masks`. It holds:{listing}")
+    mask_of: dict[Path, Path] = {}
+    dropped: Dropped = Counter()
+    for image_folder, mask_folder in pairs:
+        images = find_images(image_folder)
+        masks: dict[str, Path] = {}
+        for name, path in find_images(mask_folder).items():
+            other = masks.setdefault(name if name in images else MASK_SUFFIX.sub("", name), path)
+            require(other == path, f"{other} and {path.name} are masks of one image. Keep one.")
+        mask_of |= {path: masks[name] for name, path in images.items() if name in masks}
+        dropped["image without a mask file"] += len(images.keys() - masks.keys())
+        dropped["mask without an image"] += len(masks.keys() - images.keys())
+    require(mask_of, f"No file in {pairs[0][1]} is named like an image in {pairs[0][0]}.")
+
+    paths, split, dropped["file outside the folders of the splits"] = choose_files(root, list(mask_of), options.split)
+    names = [_name_of(path, pairs, split) for path in paths]
     items = [
-        MaskItem(name, (path, masks[name]), tidy_name(path.relative_to(image_folders[0]).as_posix()), exif_masks)
-        for name, path in images.items()
-        if name in masks
+        MaskItem(sample_id, (path, mask_of[path]), name, exif_masks)
+        for sample_id, path, name in zip(ids_for(names), paths, names, strict=True)
     ]
-    require(items, f"No file in {mask_folders[0]} is named like an image in {image_folders[0]}.")
-    dropped = {"image without a mask file": len(images) - len(items), "mask without an image": len(masks) - len(items)}
     return Source(
         dataset="masks",
         split=split,
         items=items,
         categories=number_categories([CATEGORY]),
-        dropped=Counter(dropped),
+        dropped=dropped,
         options={"exif_masks": exif_masks},
     )
 
 
-def _folders_in(base: Path) -> tuple[list[Path], list[Path]]:
-    """Those that are named like a folder of images, and those that are named like one of masks."""
-    folders = sorted(path for path in base.iterdir() if path.is_dir())
-    image_folders = [folder for folder in folders if folder.name.lower() in _IMAGE_FOLDERS]
-    return image_folders, [folder for folder in folders if _MASK_FOLDER.fullmatch(folder.name) and find_images(folder)]
+def _folder_pairs(root: Path, split: str | None = None) -> list[tuple[Path, Path]]:
+    """Each folder of images with its folder of masks, in the root or in a split's folder."""
+    splits = [
+        path for path in sorted(root.iterdir()) if path.is_dir() and (split_named(path.name) or path.name == split)
+    ]
+    pairs = []
+    for base in (root, *splits):
+        folders = [path for path in base.iterdir() if path.is_dir()]
+        images = [folder for folder in folders if folder.name.lower() in _IMAGE_FOLDERS]
+        masks = [folder for folder in folders if _MASK_FOLDER.fullmatch(folder.name) and find_images(folder)]
+        if len(images) == len(masks) == 1:
+            pairs.append((images[0], masks[0]))
+    return pairs
+
+
+def _name_of(image: Path, pairs: list[tuple[Path, Path]], split: str) -> str:
+    """Its path within the folder of images, less a first folder that only says the split."""
+    first, *rest = next(image.relative_to(folder) for folder, _ in pairs if image.is_relative_to(folder)).parts
+    return tidy_name("/".join(rest if rest and (split_named(first) or first == split) else [first, *rest]))
 
 
 def holds_masks(root: Path) -> bool:
-    bases = [root, *(path for path in root.iterdir() if path.name.lower() in SPLIT_NAMES and path.is_dir())]
-    return any(all(_folders_in(base)) for base in bases)
+    return bool(_folder_pairs(root))
 
 
 def _refuse_blurred(path: Path, masks: list[Rle]) -> None:
@@ -116,10 +127,10 @@ def find_mask_folders(root: Path, images: Iterable[Path]) -> list[Path]:
         parts = path.relative_to(root).parts[:-1]
         if depth := next((depth for depth, part in enumerate(parts, 1) if _MASK_FOLDER.fullmatch(part)), None):
             first_pictures.setdefault(root.joinpath(*parts[:depth]), path)
-    return [folder for folder, path in first_pictures.items() if _looks_like_a_mask(path)]
+    return [folder for folder, path in first_pictures.items() if looks_like_a_mask(path)]
 
 
-def _looks_like_a_mask(path: Path) -> bool:
+def looks_like_a_mask(path: Path) -> bool:
     with suppress(BadInput):
         labels = read_label_map(path)
         return bool((labels[:, 1:] == labels[:, :-1]).sum() >= _FLAT_SHARE * labels.size)

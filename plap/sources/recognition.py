@@ -1,6 +1,7 @@
 """Telling a dataset's format from its files."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,7 +11,7 @@ from plap.errors import PlapError, bullets, require
 from plap.files import LITTER
 from plap.sources.base import IMAGE_SUFFIXES, walk
 from plap.sources.formats import FORMATS
-from plap.sources.mask_folders import find_mask_folders
+from plap.sources.mask_folders import MASK_SUFFIX, find_mask_folders, looks_like_a_mask
 from plap.sources.split_names import SPLIT_NAMES
 from plap.sources.video import find_videos
 from plap.sources.yolo.layout import YAML_SUFFIXES
@@ -90,9 +91,12 @@ def _refuse_foreign_formats(files: list[Path]) -> None:
 
 def _refuse_labels(root: Path, files: list[Path]) -> None:
     _refuse_foreign_formats(files)
-    texts = [path for path in files if path.suffix.lower() == ".txt" and path.parent != root]
+    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    stems = Counter(MASK_SUFFIX.sub("", path.stem) for path in images)
+    texts = [path for path in files if path.suffix.lower() == ".txt" and (path.parent != root or path.stem in stems)]
     suspects = [path for path in files if path.suffix.lower() in _LABEL_SUFFIXES] + texts
-    suspects += find_mask_folders(root, (path for path in files if path.suffix.lower() in IMAGE_SUFFIXES))
+    namesakes = [path for path in images if stems[MASK_SUFFIX.sub("", path.stem)] > 1 and path.suffix.lower() == ".png"]
+    suspects += find_mask_folders(root, images) or filter(looks_like_a_mask, namesakes[:: 1 + len(namesakes) // 7])
     known = ", ".join(name for name, spec in FORMATS.items() if spec.recogniser)
     require(
         not suspects,

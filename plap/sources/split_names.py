@@ -60,10 +60,23 @@ def choose_named_split(root: Path, names: list[str], split: str | None) -> tuple
     return (chosen.name if chosen.name in names else ""), split
 
 
-def split_folder(root: Path, split: str | None) -> tuple[Path, str]:
-    """The subfolder that holds the split, or the root if none is named like a split; and the split's name."""
-    names = [path.name for path in sorted(root.iterdir()) if path.is_dir()]
-    if split and split in names:
-        return root / split, split
-    name, split = choose_named_split(root, [name for name in names if name.lower() in SPLIT_NAMES] or [""], split)
-    return root / name, split
+def split_named(folder_name: str) -> str | None:
+    """The split of a folder such as `valid` or `train2017`, but not of `test_track`."""
+    return SPLIT_NAMES.get(folder_name.lower().rstrip("0123456789_-"))
+
+
+def choose_files(root: Path, paths: list[Path], split: str | None) -> tuple[list[Path], str, int]:
+    """The paths whose folders say that they are in the split; its name; and how many paths are in no split at all."""
+    by_split: dict[str, list[Path]] = {}
+    for path in paths:
+        folders = path.relative_to(root).parts[:-1]
+        name = split if split in folders else next(filter(None, map(split_named, folders)), None)
+        by_split.setdefault(name or "", []).append(path)
+    outside = by_split.pop("", [])
+    if not by_split:
+        return outside, choose_named_split(root, [""], split)[1], 0
+    # Beside a folder called `test` or `val`, whatever is in no split is what one trains on.
+    if outside and "train" not in by_split:
+        by_split["train"], outside = outside, []
+    name, split = choose_named_split(root, list(by_split), split)
+    return by_split[name], split, len(outside)

@@ -8,9 +8,10 @@ from pathlib import Path
 from plap.errors import BadInput, require
 from plap.pictures import codecs
 from plap.pictures.video import VIDEO_SUFFIXES, numbered_frames
-from plap.sources.base import Item, Source, UnusableItem, ids_for, walk
+from plap.sources.base import Item, Source, UnusableItem, ids_within, walk
 from plap.sources.folder import FolderItem
 from plap.sources.options import SourceOptions
+from plap.sources.split_names import choose_files
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def open_video(options: SourceOptions) -> Source:
     root = options.folder
     videos = find_videos(root)
     require(videos, f"{root} holds no videos. They end in {', '.join(VIDEO_SUFFIXES)}.")
-    clips = ids_for([path.name if path == root else path.relative_to(root).as_posix() for path in videos])
+    videos, split, outside = choose_files(root.parent if root.is_file() else root, videos, options.split)
+    clips = ids_within(videos)
     items: list[Item] = []
     for done, (clip, path) in enumerate(sorted(zip(clips, videos, strict=True))):
         options.progress("Reading videos", done, len(videos))
@@ -51,8 +53,8 @@ def open_video(options: SourceOptions) -> Source:
     options.progress("Reading videos", len(videos), len(videos))
     return Source(
         dataset="video",
-        split=options.split or "train",
+        split=split,
         items=items,
-        dropped=Counter(),
+        dropped=Counter({"file outside the folders of the splits": outside}),
         options={"every": options.every or 1},
     )

@@ -45,7 +45,8 @@ def _inseparable(
     stated = _groups(items, bonds)
     require(
         len(stated) > 1,
-        "All the images belong to one scene or group, so they cannot be split. Check --group-by; for Unity, give "
+        "All the images belong to one scene, video or group, so they cannot be split. Add another, or check "
+        "--group-by. For Unity, give "
         "several captures or say what names a scene with --scene-field.",
     )
     groups = _groups(items, bonds + near_duplicates(items, workers, progress))

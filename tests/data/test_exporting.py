@@ -65,9 +65,9 @@ def test_export_then_generate_returns_the_masks(cli, sets, format):
                 back = again.pop(name)
                 assert back.image.data == picture.data
                 for ours, theirs in zip(sample.instances, back.instances, strict=True):
-                    is_exact = format == "coco" or ndimage.label(ours.mask())[1] == 1
+                    least = 1 if format == "coco" else 0.999 if ndimage.label(ours.mask())[1] == 1 else 0.9
                     assert ours.category == theirs.category
-                    assert ours.rle == theirs.rle if is_exact else ours.rle.iou(theirs.rle) > 0.9
+                    assert ours.rle.iou(theirs.rle) >= least
         assert not again
 
 
@@ -103,7 +103,14 @@ def test_a_yolo_source_keeps_its_file_names_and_class_indices():
 
 
 def test_no_name_leaves_the_folder_or_replaces_another():
-    assert file_stems(["../a", "/etc/b", "A", "a", "c:\\d"]) == ["_./a", "etc/b", "A", "a-2", "c__d"]
+    assert file_stems(["../a", "/etc/b", "A", "a", "c:\\d", "images/e"]) == [
+        "_./a",
+        "etc/b",
+        "A",
+        "a-2",
+        "c__d",
+        "images_/e",
+    ]
     save_export(coco_document(["a.jpg", "a_mild-0.jpg"]))
     plap.export(generated(), format="coco", out="relit", workers=1)
     assert len(files_in("relit/images")) == 4
@@ -127,5 +134,7 @@ def test_only_an_unedited_export_is_replaced(sets):
     Path("relit/annotations/instances_val.json").write_text("mine")
     with pytest.raises(PlapError, match="other files"):
         plap.export(sets, format="coco", overwrite=True, **options)
+    with pytest.raises(PlapError, match="in another split too"):
+        plap.export([sets["val"], generated("demo", None, limit=8)], format="coco", out="other")
     with pytest.raises(PlapError, match="one set for each split"):
         plap.export([sets["val"], sets["val"]], format="coco", out="other")

@@ -98,3 +98,17 @@ def test_a_bad_file_is_named_and_can_be_skipped(damage, message):
     with pytest.raises(PlapError, match=message):
         generated(None)
     assert [sample.id for sample in generated(None, skip_bad=True)] == ["a"]
+
+
+def test_a_namesake_in_another_folder_is_not_taken_for_the_image():
+    save([shape()], "a/1", image=False, imageData=encoded(noise(5)))
+    save([shape()], "b/1")
+    save([shape()], "c/labels/1", image=False, imagePath="..\\photos\\1.png")
+    save_image("export/c/photos/1.png", noise(6))
+    assert np.array_equal([sample.image.pixels() for sample in generated(None)], [noise(5), noise(), noise(6)])
+
+
+def test_a_folder_called_test_does_not_hide_the_others():
+    for name in ("monday/a", "tuesday/b", "test/c"):
+        save([shape()], name)
+    assert [sample.id for sample in generated(None)] == ["monday/a", "tuesday/b"]

@@ -144,3 +144,18 @@ def test_default_workers_fit_the_memory(cli, monkeypatch):
     assert "Using 2 of the 8 cores" in cli("plap generate --root photos --severity dusk --out a")
     assert "Using 4 of the 8 cores" in cli("plap generate --root photos --severity dusk --store recipes --out b")
     assert "cores" not in cli("plap generate --root photos --severity 1 --workers 8 --out c")
+
+
+@pytest.mark.parametrize("paint", [0, 255])
+def test_a_mask_painted_on_transparency(paint):
+    save_masks()
+    layer = np.full((32, 48, 4), [paint, paint, paint, 0], np.uint8)
+    layer[4:9, 4:9, 3] = 255
+    save_image("export/masks/a.png", layer)
+    assert [own.rle.box for own in generated(None)[0].instances] == [(4, 4, 5, 5)]
+
+
+def test_masks_among_the_photographs_are_not_relit():
+    save_masks(".", ".")
+    with pytest.raises(PlapError, match="may be labels"):
+        generated(None)

@@ -43,6 +43,10 @@ LAYOUTS = {
     | {"data.yaml": "path: .\ntrain: train.txt\nval: val.txt\nnames: [cat, dog]"}
     | {"train.txt": "data/images/train/a.jpg\n", "val.txt": "./images/valid/b.jpg\r\n"},
     "no yaml": two_splits("{}/images", "{}/labels") | {"classes.txt": "\ufeffcat\r\ndog\r\n\r\n"},
+    "darknet": {"obj/a.jpg": None, "obj/a.txt": f"1 {SQUARE}", "more/b.jpg": None, "more/b.txt": f"1 {SQUARE}"}
+    | {"train.txt": "data/obj/a.jpg", "valid.txt": "data/more/b.jpg", "obj.names": "cat\ndog"},
+    "nested": two_splits("all/set/images/{}", "all/set/labels/{}")
+    | {"all/data.yaml": "path: set\ntrain: images/train\nval: images/valid\nnames: [cat, dog]", "other.yml": "a: ["},
     "side by side": two_splits("{}", "{}") | {"train/classes.txt": "cat\ndog", "valid/classes.txt": "cat\ndog\n"},
 }
 

@@ -197,3 +197,10 @@ def test_mistakes_get_a_message(cli, demo, tiny_detector, tiny_detr, tiny_sam2, 
         f"lca export {trained_detector()} --format sam --out sam": "--format onnx or --format transformers",
     }.items():
         assert message in cli(command, status=1)
+
+
+def test_an_export_never_replaces_the_base_of_its_run(demo, trained_detector):
+    lca.export(trained_detector(), format="transformers", out="tuned")
+    run = lca.train(demo[0], detector="tuned", steps=1, **QUICK)
+    with pytest.raises(PlapError, match="files to be read"):
+        lca.export(run, format="transformers", out="tuned", overwrite=True)

@@ -24,7 +24,7 @@ from lca.modeling.detector.detector import Boxes, Detector
 from lca.modeling.detector.tiling import detect
 from lca.modeling.placement import Framing, Window
 from lca.modeling.segmenter import Segmenter
-from lca.modeling.windows import plan_windows
+from lca.modeling.windows import plan_windows, tiles
 from lca.settings import TrainSettings
 from lca.training.batches import Batches
 from lca.training.order import Order
@@ -139,6 +139,15 @@ def test_training_sees_the_same_windows(orchard):
     batch = Batches(Order([orchard], np.array([[0, 0]]), TrainSettings(), 1, 8), Framing(128, 128, False))(0)
     assert {key.placement.source.size for key in batch.keys} == {(128, 128)}
     assert len(set(batch.keys)) > 2 and (batch.targets.sum((1, 2)) / 255).tolist() == pytest.approx([120] * 8, abs=2)
+
+
+@pytest.mark.parametrize("size", [(200, 8000), (3000, 4000), (9000, 1000)])
+def test_tiles_cover_the_picture_and_are_never_thin(size):
+    covered = np.zeros(size, bool)
+    for window in tiles(size, 1333):
+        covered[window.slices] = True
+        assert min(window.size) >= min(*size, 749)
+    assert covered.all()
 
 
 def test_tiles_find_each_object_once_and_whole(tiny_detr, monkeypatch):

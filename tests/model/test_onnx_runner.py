@@ -85,3 +85,14 @@ def test_float16_and_a_decoder_that_ends_at_the_low_resolution_masks(trained, ti
     ours = COCO(lca.predict(image, model=run, box=boxes, precision="float32").annotations)
     for own, entry in zip(found, ours.anns.values(), strict=True):
         assert Rle.from_mask(own.mask).iou(Rle.from_coco(entry["segmentation"])) > 0.95
+
+
+@pytest.mark.parametrize("mine", ["segment.py", "detector.onnx"])
+def test_an_edited_runner_and_a_detector_of_the_users_are_kept(exported, mine):
+    folder = Path(shutil.copytree(exported[0], "onnx"))
+    description = json.loads((folder / "preprocessing.json").read_text())
+    del description["detector"]
+    (folder / "preprocessing.json").write_text(json.dumps(description))
+    (folder / mine).write_text("mine")
+    with pytest.raises(plap.PlapError, match=f"other files(.|\n)*{mine}"):
+        lca.export(exported[1], format="onnx", out=folder, overwrite=True)

@@ -35,7 +35,7 @@ class DetectorEvaluation:
             }
             for row in (self.by_category if by_category else self.average_precision)
         ]
-        header = [name for name in rows[0] if any(row[name] for row in rows)]
+        header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
         return header, [[row[name] for name in header] for row in rows]
 
     def to_json(self) -> bytes:

@@ -107,7 +107,10 @@ class Survey:
         for done, (instances, pictures) in enumerate(
             prefetch(_Pictures(self.shards, self.conditions), share, hardware)
         ):
-            labels = [Region(own.category, own.rle.box, own.rle, is_crowd=own.is_crowd) for own in instances]
+            labels = [
+                Region(self.category_of(own.category) or "", own.rle.box, own.rle, is_crowd=own.is_crowd)
+                for own in instances
+            ]
             truths = dict.fromkeys(self.contenders, labels)
             for variant, condition, pixels in pictures:
                 is_reference = not self.has_labels and variant == CLEAN_VIEW

@@ -1,5 +1,6 @@
 """`lca export`: which files each format has, and the safe replacing of an earlier export."""
 
+import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +54,9 @@ def export(
         require(format != "sam", "A detector exports as --format onnx or --format transformers.")
         refuse_unused("a run that is a detector", detector=detector, backbone=format != "onnx" and backbone)
         if format == "transformers":
-            return _publish(destination, lambda draft: plain_detector.write_transformers(checkpoint, draft))
+            pretrained = checkpoint.read_pretrained()
+            destination = replace(destination, inputs=files_under(pretrained.folder.resolve()))
+            return _publish(destination, lambda draft: plain_detector.write_transformers(checkpoint, pretrained, draft))
         run, detector = None, run
 
     hardware = choose_hardware("cpu", "float32")
@@ -93,7 +96,9 @@ def _publish(destination: Destination, write: Callable[[Path], None]) -> list[Pa
 
 
 def _is_our_onnx(path: Path) -> bool:
+    """The files are known by the description that is written beside them."""
+    description = read_json(path.with_name("preprocessing.json"), "JSON", dict)
     if path.name == "segment.py":  # A program is there to be edited, and then it is the user's.
-        return path.read_bytes() == Path(__file__).with_name("runner.py").read_bytes()
-    # The graphs are known by the description that is written beside them.
-    return "padding_point_after_box" in read_json(path.with_name("preprocessing.json"), "JSON", dict)
+        return description.get("runner_sha256") == hashlib.sha256(path.read_bytes()).hexdigest()
+    marks = {"detector.onnx": "detector", "exposure.onnx": "encoder_brightens"}
+    return marks.get(path.name, "padding_point_after_box") in description

@@ -1,8 +1,8 @@
 """`--format onnx`: the graphs, their description and their runner. They are kept only if they agree with PyTorch."""
 
+import hashlib
 import json
 import logging
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -46,8 +46,10 @@ def write_onnx(
     if detector:
         _write_detector(detector, folder, precision if precision in MOST_BOX_ERROR else "float32")
         description["detector"] = {"classes": detector.classes, **asdict(detector.sizing)}
+    runner = Path(__file__).with_name("runner.py").read_bytes()
+    (folder / "segment.py").write_bytes(runner)
+    description["runner_sha256"] = hashlib.sha256(runner).hexdigest()
     (folder / "preprocessing.json").write_text(json.dumps(description, indent=2) + "\n")
-    shutil.copyfile(Path(__file__).with_name("runner.py"), folder / "segment.py")
 
 
 def _write_detector(detector: Detector, folder: Path, precision: str) -> None:

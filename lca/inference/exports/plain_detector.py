@@ -8,11 +8,11 @@ from lca.checkpoint import Checkpoint, copy_weights, reporting_damage
 from lca.inference.exports.plain_weights import MARK, TRANSFORMERS_WEIGHTS, write_brightening
 from lca.modeling.detector.classes import relabel
 from lca.modeling.detector.detector import Sizing
+from lca.modeling.detector.pretrained import Pretrained
 from lca.modeling.hub import quiet_transformers
 
 
-def write_transformers(run: Checkpoint, folder: Path) -> None:
-    pretrained = run.read_pretrained()
+def write_transformers(run: Checkpoint, pretrained: Pretrained, folder: Path) -> None:
     model, processor = pretrained.model, pretrained.processor
     relabel(model, run.description.additions["classes"])
     with reporting_damage(run.path):

@@ -38,6 +38,8 @@ class Runner:
 
     def __call__(self, image: Image.Image, boxes: Any = None, min_score: float = 0.5) -> list[Found]:
         """An object for each of the N x 4 boxes, or without them for each that the detector finds."""
+        if image.mode.startswith(("I", "F")):
+            raise ValueError("Scale the picture to 8 bits first, by its camera's white level.")
         image = ImageOps.exif_transpose(image).convert("RGB")
         if boxes is None:
             names, scores, boxes = self.detect(image, min_score)
@@ -108,9 +110,10 @@ def main() -> None:
     runner = Runner()
     if not options.box and "detector" not in runner.graphs:
         parser.error("This export has no detector, so give a --box.")
+    objects = runner(Image.open(options.photo), options.box, options.min_score)
     if options.out:
         options.out.mkdir(parents=True)
-    for number, found in enumerate(runner(Image.open(options.photo), options.box, options.min_score)):
+    for number, found in enumerate(objects):
         print(json.dumps({"name": found.name, "score": found.score, "box": found.box, "area": int(found.mask.sum())}))
         if options.out:
             Image.fromarray(found.mask).save(options.out / f"{number}.png")

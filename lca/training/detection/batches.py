@@ -10,10 +10,11 @@ from torch import Tensor
 from torchvision.ops import box_area, box_convert
 
 from lca.hardware import moved
+from lca.modeling.detector.classes import class_key
 from lca.modeling.detector.detector import Sizing
 from lca.modeling.exposure import brighten
 from lca.modeling.placement import Size, Window
-from lca.modeling.windows import window_sides
+from lca.modeling.windows import tile_size, window_sides
 from lca.training.order import Order, Turn
 from plap.records import Instance
 from plap.seeding import Draws
@@ -52,6 +53,9 @@ class DetectorBatches:
     """Of a picture or a tile when the detector is used."""
     classes: Sequence[str]
 
+    def __post_init__(self) -> None:
+        self._labels_by_key = {class_key(name): label for label, name in enumerate(self.classes)}
+
     def __call__(self, step: int) -> DetectorBatch:
         images, labels = zip(*map(self._example, self.order.turns(step)), strict=True)
         height, width = np.max([image.shape[1:] for image in images], axis=0).tolist()
@@ -70,8 +74,7 @@ class DetectorBatches:
         size = sample.height, sample.width
         # A large picture is detected in tiles of several sizes, so it is trained on at each of them.
         sides = window_sides(size, max(self.full_sizing.input_size(size)))
-        tile_share = draws.choice(sides) / max(size) if len(sides) > 1 else 1
-        window = _choose_window(size, tile_share, draws)
+        window = _choose_window(size, tile_size(size, draws.choice(sides)) if len(sides) > 1 else size, draws)
         # Exposure is decided on the whole picture, as it is at inference.
         image = self.sizing.resize(brighten(picture.pixels())[window.slices])
         labels = self._labels(sample.objects, window)
@@ -86,11 +89,11 @@ class DetectorBatches:
         whole = (box_convert(boxes, "xywh", "xyxy") - origin) / extent
         shown = whole.clamp(0, 1)
         is_shown = box_area(shown) > _LEAST_SHOWN * box_area(whole)
-        classes = torch.tensor([self.classes.index(own.category) for own in objects], dtype=torch.long)
+        classes = torch.tensor([self._labels_by_key[class_key(own.category)] for own in objects], dtype=torch.long)
         return {"class_labels": classes[is_shown], "boxes": box_convert(shown[is_shown], "xyxy", "cxcywh")}
 
 
-def _choose_window(size: Size, tile_share: float, draws: Draws) -> Window:
-    share = tile_share * draws.uniform(LEAST_WINDOW, 1)
-    height, width = (max(1, round(share * side)) for side in size)
+def _choose_window(size: Size, tile: Size, draws: Draws) -> Window:
+    share = draws.uniform(LEAST_WINDOW, 1)
+    height, width = (max(1, round(share * side)) for side in tile)
     return Window(draws.below(size[0] - height + 1), draws.below(size[1] - width + 1), height, width)

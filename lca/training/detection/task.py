@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lca.evaluation.detection.figures import box_aps
 from lca.hardware import Hardware
 from lca.modeling.additions.base import ParameterGroup
+from lca.modeling.detector.classes import class_key
 from lca.modeling.detector.detector import Detector, Sizing
 from lca.modeling.detector.pretrained import Pretrained
 from lca.settings import DEFAULT_EPOCHS, DETECTOR_PICTURES, RunOptions, TrainSettings
@@ -17,6 +18,7 @@ from lca.training.selection import TrainingData
 from lca.training.task import Task
 from lca.training.validation import Validation
 from plap.errors import refuse_unused
+from plap.grouping import grouped
 
 SIZE_SCALE, WINDOW_SCALE = 0.8, 0.75
 """A detector that takes any size is used at this share of its own, and trained on windows at this share of that.
@@ -39,7 +41,7 @@ class DetectorTask(Task):
         pretrained = Pretrained.read(source)
         own = Sizing.of(pretrained.processor)
         size = settings.detector_size or round(own.height * (SIZE_SCALE if own.keeps_aspect else 1))
-        self.model = Detector(pretrained, hardware, list(dict.fromkeys(names)), size)
+        self.model = Detector(pretrained, hardware, [alike[0] for alike in grouped(names, class_key)], size)
         self.base, sizing = self.model.base, self.model.sizing
         self.config = {"classes": self.model.classes}
         self.image_size = sizing.height

@@ -69,7 +69,10 @@ class YoloItem(Item):
 def open_yolo(options: SourceOptions) -> Source:
     root = options.folder
     layout = read_layout(root)
-    require(any(layout.images.values()), f"Found none of the images of a YOLO dataset in {root}.")
+    require(
+        any(layout.images.values()),
+        f"Found none of the images of a YOLO dataset in {root}. Its YAML file must lie in the dataset's own folder.",
+    )
     key, split = choose_named_split(root, [name for name, own in layout.images.items() if own], options.split)
     images = layout.images[key]
     if shared := [name for name, others in layout.images.items() if name != key and not {*images}.isdisjoint(others)]:

@@ -1,6 +1,7 @@
 """Finding a YOLO dataset's class names, splits, images and label files."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,8 +34,9 @@ def label_file(image: Path) -> Path:
     depth = max((depth for depth, name in enumerate(folders) if name.lower() == "images"), default=None)
     if depth is not None:
         for name in ("labels", "Labels"):
-            if Path(*folders[:depth], name).is_dir():
-                return Path(*folders[:depth], name, *folders[depth + 1 :], f"{image.stem}.txt")
+            path = Path(*folders[:depth], name, *folders[depth + 1 :], f"{image.stem}.txt")
+            if path.is_file() or (Path(*folders[:depth], name).is_dir() and not image.with_suffix(".txt").is_file()):
+                return path
     return image.with_suffix(".txt")
 
 
@@ -47,15 +49,18 @@ def read_layout(root: Path) -> Layout:
     files = [root] if root.is_file() else _yaml_files(root)
     require(len(files) < 2, f"{root} has several YAML files. Give one of them as --root:{bullets(files)}")
     if not files:
-        return Layout(_images_by_folder(root), listed_names(root))
+        return Layout(_images_without_yaml(root), listed_names(root))
     (path,), document = files, _read_yaml(files[0])
     require("kpt_shape" not in document, f"{path} is for keypoints. Export the dataset for segmentation.")
     entries = {split: entry for key, entry in document.items() if entry and (split := SPLIT_NAMES.get(key))}
-    images = {split: list(dict.fromkeys(_images_of(entry, path))) for split, entry in entries.items()}
+    images = {
+        split: list(dict.fromkeys(_images_of(entry, _homes(path, document.get("path")))))
+        for split, entry in entries.items()
+    }
     names = _names(document.get("names"), path) or listed_names(path.parent)
     description = document.get("description")
     return Layout(
-        images or _images_by_folder(path.parent), names, description if isinstance(description, str) else None
+        images or _images_without_yaml(path.parent), names, description if isinstance(description, str) else None
     )
 
 
@@ -68,8 +73,10 @@ def listed_names(root: Path) -> dict[int, str]:
 
 
 def _yaml_files(root: Path) -> list[Path]:
-    paths = [folder / name for folder, names in walk(root, 0) for name in names if name.lower().endswith(YAML_SUFFIXES)]
-    return [path for path in paths if _read_yaml(path).keys() & {"names", "train"}]
+    """The nearest ones that describe a dataset."""
+    paths = [folder / name for folder, names in walk(root, 2) for name in names if name.lower().endswith(YAML_SUFFIXES)]
+    paths = [path for path in paths if re.search(r"(?m)^(names|train)\s*:", read_text(path))]
+    return [path for path in paths if len(path.parts) == min(len(other.parts) for other in paths)]
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
@@ -92,32 +99,45 @@ def _names(given: Any, path: Path) -> dict[int, str]:
     raise PlapError(f"`names` in {path} must be a list of names, or a map from indices to names.")
 
 
-def _images_by_folder(root: Path) -> dict[str, list[Path]]:
-    """Without a YAML file, the folders that have label files hold the images, and their names say the splits."""
+def _images_without_yaml(root: Path) -> dict[str, list[Path]]:
+    """Darknet's lists say the splits. Without them, the folders that have label files hold the images."""
+    if lists := [path for path in sorted(root.glob("*.txt")) if path.stem in SPLIT_NAMES]:
+        return {SPLIT_NAMES[path.stem]: list(_images_of(path.name, [root])) for path in lists}
     images = list(find_images(root).values())
     labelled_folders = {image.parent for image in images if label_file(image).is_file()}
     by_split: dict[str, list[Path]] = {}
     for image in images:
         if image.parent in labelled_folders or label_file(image).parent != image.parent:
-            by_split.setdefault(split_in(image.parent.relative_to(root).as_posix()) or "", []).append(image)
+            split = next(filter(None, map(split_in, image.parent.relative_to(root).parts)), "")
+            by_split.setdefault(split, []).append(image)
     return by_split
 
 
-def _images_of(entry: Any, yaml_file: Path) -> Iterator[Path]:
+def _homes(yaml_file: Path, written: Any) -> list[Path]:
+    """Where the splits may lie. The YAML's own `path` is usually someone else's, so it must stay in its folder."""
+    stated = Path(os.path.normpath(yaml_file.parent / str(written or ".").replace("\\", "/")))
+    return [stated, yaml_file.parent] if stated.is_relative_to(yaml_file.parent) else [yaml_file.parent]
+
+
+def _images_of(entry: Any, homes: list[Path]) -> Iterator[Path]:
     """A split's entry is a folder, a text file that lists images, or a list of those."""
-    for written in entry if isinstance(entry, list) else [entry]:
-        require(isinstance(written, str), f"A split in {yaml_file} must be a path, or a list of paths.")
-        path = _locate(written, [yaml_file.parent])
+    entries = entry if isinstance(entry, list) else [entry]
+    require(all(isinstance(written, str) for written in entries), "A split must be a path, or a list of paths.")
+    paths = [_locate(written, homes) for written in entries]
+    # A split that is missing altogether was not downloaded. One that lacks a part would be read wrongly.
+    missing = [path for path in paths if not path.exists()]
+    require(len(missing) in (0, len(paths)), f"Part of a split is missing:{bullets(missing)}")
+    for path in paths:
         if path.is_dir():
             yield from find_images(path).values()
         elif path.is_file():
             lines = filter(None, map(str.strip, read_text(path).splitlines()))
-            listed = [_locate(line, [path.parent, yaml_file.parent]) for line in lines]
+            listed = [_locate(line, [path.parent, *homes]) for line in lines]
             yield from (image for image in listed if image.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def _locate(written: str, homes: list[Path]) -> Path:
-    """The longest end of a path that exists in the dataset. Its start, like the YAML's `path`, is someone else's."""
+    """The longest end of a path that exists in the dataset. Its start is often from another computer."""
     parts = [part for part in written.replace("\\", "/").split("/") if part not in ("", ".", "..") and ":" not in part]
     # Dropping a split's own folder could lead to another split's images.
     last_start = max((depth for depth, part in enumerate(parts) if part.lower() in SPLIT_NAMES), default=len(parts))
