@@ -69,7 +69,9 @@ def predicted_gib(route: str, method: str) -> float:
     ):
         (shards,) = plap.generate("demo", limit=12, severity="night", out=scratch, workers=1).values()
         data = select_rows([shards], None, settings)
-        backbone = sam.SamBackbone("sam-vit-base", Path(scratch), settings.image_size).freeze(hardware.device, dtype)
+        backbone = sam.SamBackbone("sam-vit-base", Path(scratch), settings.crop or settings.image_size).freeze(
+            hardware.device, dtype
+        )
         with mock.patch.object(segmenter_task, "load_backbone", lambda *_: backbone):
             task = segmenter_task.SegmenterTask(settings, data, "", hardware)
         crowded = np.array([(0, row) for row, key in enumerate(shards.index()) if key.objects >= settings.instances])

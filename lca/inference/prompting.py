@@ -99,7 +99,7 @@ def _mask(viewer: Viewer, view: View, attended: Attended, cells: Window, multima
     logits, iou = choose_output(*outputs, multimask)
     if _leaves(logits[0, 0], cells, view.grid):
         return _mask(viewer, view, attended, view.grid, multimask)
-    return view.mask(logits[0, 0], cells), float(iou)
+    return view.mask(logits[0, 0], cells), iou.tolist()[0]
 
 
 def _leaves(logits: Tensor, cells: Window, grid: Window) -> bool:
@@ -115,4 +115,4 @@ def _leaves(logits: Tensor, cells: Window, grid: Window) -> bool:
         for edge, is_open in zip([logits[0], logits[:, 0], logits[-1], logits[:, -1]], has_more, strict=True)
         if is_open
     ]
-    return bool(edges) and bool(torch.cat(edges).max() > 0)
+    return bool(edges) and torch.cat(edges).max().tolist() > 0

@@ -33,29 +33,24 @@ class View:
 
     def mask(self, logits: Tensor, cells: Window) -> Rle:
         """From the h x w logits of some features. It is what restoring the whole canvas would give there."""
-        spans, weights = [], []
+        spans, weights, starts = [], [], []
         for axis, all_weights in enumerate(self._restoring_weights):
-            (positive,) = (logits > 0).any(1 - axis).nonzero(as_tuple=True)
-            if not len(positive):
-                return Rle.from_window(torch.zeros(0, 0).numpy(), 0, 0, *self.picture_size)
+            positive = (logits > 0).any(1 - axis).cpu().nonzero()[:, 0].tolist() or [0]
             # The mask's edge lies between its last positive logit and the next one.
-            span = slice(max(int(positive[0]) - 1, 0), min(int(positive[-1]) + 2, logits.shape[axis]))
-            offset = LOGITS_PER_CELL * cells[axis]
+            span = slice(max(positive[0] - 1, 0), min(positive[-1] + 2, logits.shape[axis]))
+            own_weights = all_weights[LOGITS_PER_CELL * cells[axis] :][span]
+            # Only the pixels that these logits decide alone are drawn. No other can be positive.
+            pixels = (own_weights.sum(0) > 0.999).nonzero()[:, 0]
             spans.append(span)
-            weights.append(all_weights[offset + span.start : offset + span.stop])
-        # Only the pixels that these logits decide alone are drawn. No other can be positive.
-        rows, columns = ((own.sum(0) > 0.999).nonzero()[:, 0] for own in weights)
-        if not len(rows) or not len(columns):
-            return Rle.from_window(torch.zeros(0, 0).numpy(), 0, 0, *self.picture_size)
+            weights.append(own_weights[:, pixels].to(logits.device))
+            starts.append(self.placement.source[axis] + sum(pixels[:1].tolist()))
         # Run lengths go down the columns, so the mask is computed transposed.
-        transposed = weights[1][:, columns].T @ (logits[spans[0], spans[1]].T @ weights[0][:, rows]) > 0
-        top, left = self.placement.source.top + int(rows[0]), self.placement.source.left + int(columns[0])
-        return Rle.from_window(transposed.cpu().numpy().T, top, left, *self.picture_size)
+        transposed = weights[1].T @ (logits[spans[0], spans[1]].T @ weights[0]) > 0
+        return Rle.from_window(transposed.cpu().numpy().T, starts[0], starts[1], *self.picture_size)
 
     @cached_property
     def _restoring_weights(self) -> list[Tensor]:
-        side = self.placement.canvas // CELL * LOGITS_PER_CELL
-        return [weights.to(self.features[0].device) for weights in self.placement.restoring_weights(side)]
+        return self.placement.restoring_weights(self.placement.canvas // CELL * LOGITS_PER_CELL)
 
 
 class Viewer:

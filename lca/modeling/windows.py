@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lca.modeling.placement import Size, Window
+from lca.settings import FULL_SIZE
 
 LEAST_SHRINKING = 2
-"""A picture gets windows only if one pass would shrink it more than this."""
+"""A picture gets windows only if one pass would shrink it more than this, and never if it fits SAM's own size."""
 CLEAR_SHARE, LEAST_CLEAR = 1 / 8, 64
 """An object is clear in the model's input from this share of its side, but never from fewer pixels than this."""
+MOST_ENLARGEMENT = 1.6
+"""SAM does better on a small object that is enlarged, as a 640 px photograph is by this much."""
 _MARGIN = 0.05  # This share of a window's side is kept clear around each object, as context.
 _TILE_OVERLAP = 0.25
 
@@ -20,20 +23,21 @@ Corners = NDArray[np.floating]
 
 
 def is_large(size: Size, input_size: int) -> bool:
-    return max(size) > LEAST_SHRINKING * input_size
+    return max(size) > max(LEAST_SHRINKING * input_size, FULL_SIZE)
 
 
-def window_sides(size: Size, input_size: int) -> list[int]:
-    """The picture's longer side, then shorter ones by equal steps of at most a half, down to the model's own size."""
+def window_sides(size: Size, input_size: int, enlargement: float = 1) -> list[int]:
+    """The picture's longer side, then sides that are each at least half the last, down to that enlargement."""
     if not is_large(size, input_size):
         return [max(size)]
-    steps = math.ceil(math.log2(max(size) / input_size))
-    return np.geomspace(max(size), input_size, steps + 1).round().astype(int).tolist()
+    least = input_size / enlargement
+    steps = math.ceil(math.log2(max(size) / least))
+    return np.geomspace(max(size), least, steps + 1).round().astype(int).tolist()
 
 
 def plan_windows(corners: Corners, size: Size, input_size: int) -> list[tuple[Window, list[int]]]:
     """Few windows that show each box clearly, each with the indices of the boxes that it serves."""
-    sides = window_sides(size, input_size)
+    sides = window_sides(size, input_size, MOST_ENLARGEMENT)
     corners = np.clip(corners, 0, size[::-1] * 2)
     extents = corners[:, 2:] - corners[:, :2]
     clear_share = max(CLEAR_SHARE, LEAST_CLEAR / input_size)

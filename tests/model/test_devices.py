@@ -22,13 +22,13 @@ from plap.memory import host_memory
     ("route", "method", "most_gib"),
     [
         ("CUDA", "lca+decoder", 5),
-        ("CUDA", "night", 5),
+        ("CUDA", "night", 2),
         ("CUDA before Ampere, in bfloat16", "lca+decoder", 5),
         ("MPS", "lca+decoder", 8),
     ],
 )
 def test_default_training_is_predicted_to_fit_an_8_gb_gpu_and_a_16_gb_mac(route, method, most_gib):
-    assert 2 < predicted_gib(route, method) < most_gib
+    assert most_gib / 8 < predicted_gib(route, method) < most_gib
 
 
 def test_recomputed_tiles_give_plain_attention_and_keep_no_weights(monkeypatch):

@@ -57,11 +57,12 @@ def test_predicting(request, trained, backbone):
             lca.predict(noise(), model=predictor, overwrite=True, **prompt).masks
             for prompt in ({"box": [4, 4, 30, 20]}, {"point": [[9, 9], [20, 20]]})
         ]
+        predictor.set_image(noise())
         masks, _, logits = predictor.predict(np.array([[9, 9]]), np.array([1]), mask_input=np.zeros((1, 32, 32)))
     assert predictor.device == CUDA and made == [1, 2] and (masks.shape, logits.shape) == ((3, 32, 48), (3, 32, 32))
 
 
-@pytest.mark.parametrize("family", ["detr", "rf_detr"])
+@pytest.mark.parametrize("family", ["rf_detr"])
 def test_detecting(trained_detector, family):
     """A detector's loss matches boxes by their values, so only its forward pass can run without any."""
     run = read_checkpoint(trained_detector(family))

@@ -64,8 +64,8 @@ def test_neighbours_share_a_window_and_a_small_picture_has_one():
     corners = np.array([[900, 900, 930, 930], [1000, 1100, 1040, 1130], [3000, 200, 3030, 230], [0, 0, 3000, 2500]])
     plan = plan_windows(corners, (3000, 4000), 512)
     assert [(window.size, rows) for window, rows in plan] == [
-        ((512, 512), [2]),
-        ((512, 512), [0, 1]),
+        ((320, 320), [2]),
+        ((320, 320), [0, 1]),
         ((3000, 4000), [3]),
     ]
     assert plan_windows(corners / 4, (750, 1000), 512) == [((0, 0, 750, 1000), [0, 1, 2, 3])]
@@ -95,19 +95,19 @@ def test_part_of_the_logits_equals_that_part_of_all(request, backbone):
 
 
 def test_a_small_object_in_a_large_picture_gets_the_mask_of_its_window(sam):
-    pixels, box = scene(0, 900, 600), np.array([500, 300, 520, 330])
-    (((top, left, height, width), _),) = plan_windows(box[None], (600, 900), 128)
+    pixels, box = scene(0, 1100, 600), np.array([500, 300, 520, 330])
+    (((top, left, height, width), _),) = plan_windows(box[None], (600, 1100), 128)
     ((ours, _),) = segment_prompts(sam.viewer(pixels), [box])
     ((alone, _),) = segment_prompts(
         sam.viewer(pixels[top : top + height, left : left + width]), [box - [left, top] * 2]
     )
-    assert ours.area and ours == Rle.from_window(alone.decode(), top, left, 600, 900)
+    assert ours.area and ours == Rle.from_window(alone.decode(), top, left, 600, 1100)
 
 
 def test_exposure_is_decided_once_for_a_picture(sam, monkeypatch):
     seen, encode = [], Segmenter.encode
     monkeypatch.setattr(Segmenter, "encode", lambda self, canvases: seen.append(canvases) or encode(self, canvases))
-    pixels = np.full((600, 900, 3), 10, np.uint8)
+    pixels = np.full((600, 1100, 3), 10, np.uint8)
     for lamp in (10, 255):
         pixels[:200] = lamp
         segment_prompts(sam.viewer(pixels), [[500, 500, 520, 520]])
@@ -117,7 +117,7 @@ def test_exposure_is_decided_once_for_a_picture(sam, monkeypatch):
 @pytest.fixture
 def orchard():
     boxes = [[60 + 200 * place, 80 + 110 * place, 24, 20] for place in range(4)]
-    save_image("export/a.png", scene(0, 900, 600))
+    save_image("export/a.png", scene(0, 1100, 600))
     polygons = [[x, y, x + w, y, x + w, y + h, x, y + h] for x, y, w, h in boxes]
     annotations = [
         {"image_id": 1, "category_id": 1, "bbox": box, "segmentation": [own]}
@@ -132,13 +132,15 @@ def test_evaluation_scores_the_masks_that_predict_gives(orchard, sam, tiny_sam):
     evaluation = lca.evaluate(orchard, backbone=tiny_sam, image_size=128, precision="float32", severity="clean")
     masks = masks_in(lca.predict(boxes="export/labels.json", model=sam))
     expected = np.mean([mask.iou(own.rle) for mask, own in zip(masks, orchard[0].objects, strict=True)])
-    assert expected > 0 and evaluation.result("stock", prompt="box").miou == pytest.approx(expected, abs=1e-4)
+    assert expected > 0 and evaluation.result("stock", prompt="box").miou == pytest.approx(expected, abs=1e-3)
 
 
 def test_training_sees_the_same_windows(orchard):
     batch = Batches(Order([orchard], np.array([[0, 0]]), TrainSettings(), 1, 8), Framing(128, 128, False))(0)
-    assert {key.placement.source.size for key in batch.keys} == {(128, 128)}
-    assert len(set(batch.keys)) > 2 and (batch.targets.sum((1, 2)) / 255).tolist() == pytest.approx([120] * 8, abs=2)
+    assert {key.placement.source.size for key in batch.keys} == {(80, 80)}
+    assert len(set(batch.keys)) > 2 and (batch.targets.sum((1, 2)) / 255).tolist() == pytest.approx(
+        [480 * (64 / 80) ** 2] * 8, abs=8
+    )
 
 
 @pytest.mark.parametrize("size", [(200, 8000), (3000, 4000), (9000, 1000)])

@@ -95,7 +95,7 @@ def test_boxes_that_would_be_misread_are_refused(predict, bbox, message):
 def test_a_box_without_a_mask_is_named_with_the_reason(predict, cli, trained):
     save_export(coco_document(segmentation=[], bbox=[5.1, 6, 0.2, 9]))
     (note,) = predict(boxes="export/labels.json").without_mask
-    assert note.startswith("a.jpg, thing, box 5.1,6,5.3,15: at 0.5×23.9 px") and "too small" in note
+    assert note.startswith("a.jpg, thing, box 5.1,6,5.3,15: at 0.5×24.0 px") and "too small" in note
     assert note in cli("lca predict --boxes export/labels.json --overwrite --model", trained())
 
 

@@ -80,7 +80,7 @@ def test_the_automatic_mask_generator_finds_the_stock_masks(tiny_sam):
     ("backbone", "method"), [("tiny_sam", "lca+decoder"), ("tiny_sam", "night"), ("tiny_sam2", "night")]
 )
 def test_a_loaded_run_gives_the_masks_that_were_scored(request, demo, trained, backbone, method):
-    run = trained(method, backbone=request.getfixturevalue(backbone), image_size=160)  # One pass is enough here.
+    run = trained(method, backbone=request.getfixturevalue(backbone))
     shards, predictor = plap.open_shards(demo[1]), lca.load(run, precision="float32")
     sample, framing = shards[0], predictor.model.framing
     box = Scoring(shards, framing).object_prompts(sample)[0].box / np.tile(

@@ -84,7 +84,7 @@ def test_predict_brightens_by_default_and_load_as_the_run_was_trained(tiny_sam, 
 
     options = {"backbone": tiny_sam, "image_size": 128}
     assert score(**options) == score(lca.load(brighten=True, **options)) != score(brighten=False, **options)
-    with pytest.raises(PlapError, match="--brighten would have no effect"):
+    with pytest.raises(PlapError, match=r"^brighten would have no effect"):
         score(lca.load(**options), brighten=False)
 
 

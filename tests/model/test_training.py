@@ -11,7 +11,7 @@ import plap
 from datasets_on_disk import generated, save_image, save_json
 from lca.checkpoint import read_checkpoint
 from lca.modeling.backbones.base import Backbone
-from lca.training import trainer
+from lca.training import segmenter_task, trainer
 from plap import PlapError
 
 
@@ -40,7 +40,7 @@ def trainers(monkeypatch):
         original(self)
         made.append(
             (
-                self.task,
+                self,
                 *({k: v.clone() for k, v in own.state_dict().items()} for own in (self.task.model, self.task.backbone)),
             )
         )
@@ -68,7 +68,7 @@ def test_every_trained_tensor_moves_and_frozen_ones_stay_put(request, demo, quic
     # A bias that a softmax or a min-max cancels gets no gradient.
     unmoved = [name for name in saved if torch.equal(saved[name], before[name])]
     assert all(name.endswith(("k_proj.bias", "intensity.bias")) for name in unmoved), unmoved
-    torch.testing.assert_close(made.backbone.state_dict(), frozen, atol=0, rtol=0)
+    torch.testing.assert_close(made.task.backbone.state_dict(), frozen, atol=0, rtol=0)
 
 
 def test_the_three_groups_have_the_papers_rates(demo, quick, trainers):
@@ -101,7 +101,7 @@ def test_the_cache_workers_and_recomputing_change_no_weight(demo, quick, method,
     lca.train(demo[0], out="cached", **options)
     assert method == "night" or len(encoded) <= 6 * 3  # no picture twice
     encoded.clear()
-    monkeypatch.setattr(trainer, "_RECOMPUTE_ABOVE", 0)
+    monkeypatch.setattr(segmenter_task, "_RECOMPUTE_ABOVE", 0)
     lca.train(demo[0], out="plain", cache_gb=0, workers=1, **options)
     assert len(encoded) >= 22
     torch.testing.assert_close(weights("cached"), weights("plain"), atol=0, rtol=0)
