@@ -107,7 +107,7 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
     "--epochs",
     type=int,
     help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}; or {DEFAULT_CROPS:,} crops; "
-    f"for a detector, {DETECTOR_PICTURES:,} pictures if that is more]",
+    f"for a detector, a quarter more, and at least {DETECTOR_PICTURES * 5 // 4:,} pictures]",
 )
 @option("--batch-size", type=int, help="Pairs in a step.  [default: 4 for each process]")
 @option("--image-size", default=TrainSettings.image_size, help="The longer side of the input, from 128 to 1024.")

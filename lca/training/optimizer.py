@@ -1,6 +1,6 @@
 """AdamW over a task's parameter groups, with the schedule, clipping and loss scaling."""
 
-import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,24 +9,14 @@ from torch import Tensor
 from lca.hardware import Hardware
 from lca.training.task import Task
 
-WARM_UP = 0.05  # This share of the run is our choice, since the paper gives no schedule.
 MAX_GRADIENT_NORM = 1.0
 # SAM's gradients overflow float16 at PyTorch's own first scale of 2¹⁶, and each halving costs a step.
 _FIRST_LOSS_SCALE = 2.0**10
 
 
-def schedule(step: int, steps: int) -> float:
-    """A linear warm-up, then a cosine decay towards zero."""
-    warm = math.ceil(WARM_UP * steps)
-    if step < warm:
-        return (step + 1) / warm
-    angle = math.pi * (step + 1 - warm) / (steps + 1 - warm)
-    return (1 + math.cos(angle)) / 2
-
-
 class Optimizer:
     def __init__(self, task: Task, hardware: Hardware, steps: int) -> None:
-        self.steps = steps
+        self.schedule = partial(task.schedule, steps=steps)
         self.parameters = {name: tensor for name, tensor in task.weights().items() if tensor.requires_grad}
         groups = task.parameter_groups()
         self.adamw = torch.optim.AdamW(
@@ -39,7 +29,7 @@ class Optimizer:
 
     def step(self, loss: Tensor, step: int) -> None:
         for group in self.adamw.param_groups:
-            group["lr"] = group["peak_lr"] * schedule(step, self.steps)
+            group["lr"] = group["peak_lr"] * self.schedule(step)
         self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.adamw)
         torch.nn.utils.clip_grad_norm_(self.parameters.values(), MAX_GRADIENT_NORM)

@@ -10,6 +10,7 @@ from lca.modeling.additions.base import ParameterGroup
 from lca.modeling.hub import Base
 from lca.settings import RunOptions
 from lca.training.order import Order
+from lca.training.schedule import schedule
 from lca.training.validation import Validation
 
 
@@ -46,6 +47,12 @@ class Task(ABC):
     @abstractmethod
     def score(self, validation: Validation) -> dict[str, float]:
         """Scores from 0 to 1, whose mean chooses the best checkpoint."""
+
+    def schedule(self, step: int, steps: int) -> float:
+        return schedule(step, steps)
+
+    def before_step(self, step: int, steps: int) -> None:  # noqa: B027 (most tasks need nothing)
+        """A resumed run starts at any step, with the weights that the step before it left."""
 
     def scalars(self) -> dict[str, float]:
         """What is logged beside the losses."""

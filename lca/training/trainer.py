@@ -17,7 +17,7 @@ from lca.modeling.additions.catalogue import unused_settings
 from lca.settings import RunOptions, TrainSettings
 from lca.training.compiling import recompile_allowance
 from lca.training.metrics import MetricsFile
-from lca.training.optimizer import Optimizer, schedule
+from lca.training.optimizer import Optimizer
 from lca.training.order import Order, shuffled
 from lca.training.run_folder import RunFolder
 from lca.training.selection import TrainingData
@@ -123,6 +123,7 @@ class Trainer:
         progress("Training", first_step, self.steps)
         for step, batch in enumerate(prefetch(batches, range(first_step, self.steps), hardware), first_step):
             self.task.model.train()
+            self.task.before_step(step, self.steps)
             losses = objective(batch.to(hardware.device))
             # DistributedDataParallel averages the gradients, and the processes' parts must add up.
             self.optimizer.step(losses["total"] * hardware.world_size, step)
@@ -159,7 +160,7 @@ class Trainer:
         )
         if metrics:
             scalars = {f"loss/{name}": value for name, value in means.items()}
-            scalars["schedule"] = schedule(done - 1, self.steps)
+            scalars["schedule"] = self.task.schedule(done - 1, self.steps)
             metrics.add(scalars | self.task.scalars(), done)
 
     def _validate(self, metrics: MetricsFile | None, done: int) -> float:

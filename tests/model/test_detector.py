@@ -128,6 +128,21 @@ def test_a_resumed_run_equals_an_unbroken_one(tiny_detector, trained_detector, d
     assert any("backbone" in name and not torch.equal(stock[name], tensor) for name, tensor in unbroken.items())
 
 
+def test_the_backbone_ends_part_of_the_way_back(demo, tiny_detr):
+    snapshots = {}
+
+    def keep(stage, done, total):
+        if stage == "Training" and done >= 4:
+            snapshots[done] = read_checkpoint("runs/detector").weights
+
+    lca.train(demo[0], detector=tiny_detr, steps=5, save_every=1, detector_lr=1e-2, progress=keep, **QUICK)
+    stock = dict(Pretrained.read(tiny_detr).model.named_parameters())
+    name = [name for name in stock if "backbone" in name][-1]
+    adapted, final = (snapshots[step][name] - stock[name] for step in (4, 5))
+    assert adapted.abs().max() > 1e-3
+    torch.testing.assert_close(final, 0.4 * adapted)
+
+
 def test_training_lowers_the_loss_and_validates_by_box_ap(cli, demo, tiny_detr):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -14,6 +14,7 @@ from lca.modeling.detector.pretrained import Pretrained
 from lca.settings import DEFAULT_EPOCHS, DETECTOR_PICTURES, RunOptions, TrainSettings
 from lca.training.detection.batches import DetectorBatch, DetectorBatches
 from lca.training.order import Order
+from lca.training.schedule import schedule
 from lca.training.selection import TrainingData
 from lca.training.task import Task
 from lca.training.validation import Validation
@@ -25,8 +26,14 @@ SIZE_SCALE, WINDOW_SCALE = 0.8, 0.75
 
 Small windows are cheap, but a detector does worse on inputs far larger than those it was tuned on.
 """
-BACKBONE_RATE, CLASS_RATE = 0.08, 10.0
+BACKBONE_RATE, CLASS_RATE = 0.4, 10.0
 """Times `--detector-lr`: the backbone has most to forget, and a new class has everything to learn."""
+ADAPTING_SHARE, PULL_BACK, SETTLING_RATE = 0.8, 0.6, 0.6
+"""After the first share of a run, the backbone goes this far back towards its pretrained weights, and is frozen.
+
+A tuned backbone forgets real nights, and an average of the two does better than either (Wortsman et al. 2022). The
+rest of the run has a schedule of its own, at the last share of the rates, in which the heads settle on that average.
+"""
 _WEIGHT_DECAY = 1e-4
 
 
@@ -45,13 +52,15 @@ class DetectorTask(Task):
         self.base, sizing = self.model.base, self.model.sizing
         self.config = {"classes": self.model.classes}
         self.image_size = sizing.height
-        self.default_length = max(DETECTOR_PICTURES, DEFAULT_EPOCHS * len(data.rows))
+        self.default_length = round(max(DETECTOR_PICTURES, DEFAULT_EPOCHS * len(data.rows)) / ADAPTING_SHARE)
         if sizing.keeps_aspect:
             self.window_sizing = sizing.with_side(settings.crop_size or round(WINDOW_SCALE * sizing.height))
         else:
             refuse_unused(f"{self.base.name}, which takes one size", crop_size=settings.crop_size)
             self.window_sizing = sizing
         _remove_dropout(self.model)
+        backbone = [own for name, own in self.model.named_parameters() if ".backbone." in name and own.requires_grad]
+        self._pretrained_backbone = {parameter: parameter.detach().clone() for parameter in backbone}
 
     def weights(self) -> dict[str, Tensor]:
         return self.model.weights()
@@ -59,11 +68,29 @@ class DetectorTask(Task):
     def parameter_groups(self) -> list[ParameterGroup]:
         rates: dict[float, list[nn.Parameter]] = {}
         class_parameters = set(self.model.class_parameters)
-        for name, parameter in self.model.named_parameters():
+        for parameter in self.model.parameters():
             if parameter.requires_grad:
-                rate = CLASS_RATE if parameter in class_parameters else BACKBONE_RATE if ".backbone." in name else 1
+                rate = (
+                    CLASS_RATE
+                    if parameter in class_parameters
+                    else BACKBONE_RATE
+                    if parameter in self._pretrained_backbone
+                    else 1
+                )
                 rates.setdefault(rate * self.settings.detector_lr, []).append(parameter)
         return [ParameterGroup(parameters, rate, _WEIGHT_DECAY) for rate, parameters in rates.items()]
+
+    def schedule(self, step: int, steps: int) -> float:
+        turn = round(ADAPTING_SHARE * steps)
+        return schedule(step, turn) if step < turn else SETTLING_RATE * schedule(step - turn, steps - turn)
+
+    @torch.no_grad()
+    def before_step(self, step: int, steps: int) -> None:
+        turn = round(ADAPTING_SHARE * steps)
+        for parameter, pretrained in self._pretrained_backbone.items():
+            parameter.requires_grad_(step < turn)
+            if step == turn:
+                parameter.lerp_(pretrained, PULL_BACK)
 
     def batches(self, order: Order) -> DetectorBatches:
         return DetectorBatches(order, self.window_sizing, self.model.sizing, self.model.classes)
