@@ -78,11 +78,10 @@ def read_pictures(item: Item, options: ReadOptions) -> Iterator[tuple[Item, Phot
         for number, pixels in numbered_frames(item.files[0], item.every):
             photo = Photo(codecs.encode(pixels, "jpeg"), pixels, Header(pixels.shape[1], len(pixels), 1), lossy=True)
             yield replace(item, id=frame_id(item.id, number)), photo
+    elif isinstance(item, MemoryItem):
+        yield item, photo_of(item.image, item.id)
     else:
-        yield (
-            item,
-            photo_of(item.image, item.id) if isinstance(item, MemoryItem) else read_photo(item.files[0], options),
-        )
+        yield item, read_photo(item.files[0], options)
 
 
 def open_inputs(images: Images | None, settings: PredictSettings) -> Source:
@@ -98,12 +97,10 @@ def open_inputs(images: Images | None, settings: PredictSettings) -> Source:
 
 
 def _with_videos(source: Source, every: int | None) -> Source:
-    items = [
-        VideoItem(item.id, item.files, every or 1)
-        if isinstance(item, FolderItem) and find_videos(item.files[0])
-        else item
-        for item in source.items
-    ]
+    items = list(source.items)
+    for place, item in enumerate(items):
+        if isinstance(item, FolderItem) and find_videos(item.files[0]):
+            items[place] = VideoItem(item.id, item.files, every or 1)
     refuse_unused("no video", every=every and not any(isinstance(item, VideoItem) for item in items))
     return replace(source, items=items)
 
@@ -153,7 +150,8 @@ def _list_files(location: str | os.PathLike[str]) -> Source:
     if source.items:
         return replace(source, dropped=source.dropped + Counter({"video in a folder of images": len(videos)}))
     names = [tidy_name(path.relative_to(root).as_posix()) for path in videos]
-    return replace(source, items=list(map(FolderItem, ids_for(names), zip(videos), names)))
+    listed = zip(ids_for(names), videos, names, strict=True)
+    return replace(source, items=[FolderItem(clip, (path,), name) for clip, path, name in listed])
 
 
 def _list_images(given: list[Any]) -> Source:

@@ -104,15 +104,10 @@ def _mask(viewer: Viewer, view: View, attended: Attended, cells: Window, multima
 
 def _leaves(logits: Tensor, cells: Window, grid: Window) -> bool:
     """Whether the mask reaches an edge of these features beyond which the picture goes on."""
-    has_more = [
-        cells.top > 0,
-        cells.left > 0,
-        cells.top + cells.height < grid.height,
-        cells.left + cells.width < grid.width,
-    ]
-    edges = [
-        edge
-        for edge, is_open in zip([logits[0], logits[:, 0], logits[-1], logits[:, -1]], has_more, strict=True)
-        if is_open
-    ]
-    return bool(edges) and torch.cat(edges).max().tolist() > 0
+    edges = []
+    for axis, (part, length) in enumerate(zip(cells.slices, grid.size, strict=True)):
+        if part.start > 0:
+            edges.append(logits.select(axis, 0))
+        if part.stop < length:
+            edges.append(logits.select(axis, -1))
+    return bool(edges) and bool(torch.cat(edges).max().item() > 0)

@@ -5,21 +5,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from plap.errors import bullets, require, require_choice
 from plap.exporting.ledger import Ledger, write_file
-from plap.exporting.names import file_stems, suffix_for, variant_separator
-from plap.exporting.yolo import DATA_YAML, PolygonLoss, class_names, data_yaml, label_text
+from plap.exporting.names import file_stems, variant_separator
+from plap.exporting.samples import Entry, ExportTask, Written, write_samples
+from plap.exporting.yolo import DATA_YAML, PolygonLoss, class_names, data_yaml
 from plap.files import MANIFEST, user_path
-from plap.lighting.recipes import variant_format
 from plap.options import Words, one_or_several
-from plap.pictures import codecs
-from plap.pictures.codecs import Picture
 from plap.progress import Progress, silent
-from plap.records import Category, Instance, Sample, Variant, number_categories
+from plap.records import Category, number_categories
 from plap.shards.coco_document import CocoDocument, mask_fields
 from plap.shards.reader import Shards, ShardSet, choose_conditions, open_shards
 from plap.shards.storage import Folder
@@ -47,42 +45,6 @@ class Exported:
         return str(self.folder)
 
 
-class _Task(NamedTuple):
-    shards: ShardSet
-    split: str
-    stems: dict[int, str]
-    """By position."""
-    separator: str
-    levels: list[str]
-    yolo_classes: list[str] | None
-    draft: Path
-
-
-class _Entry(NamedTuple):
-    """One sample's files, with what a COCO file says of each."""
-
-    file_names: list[str]
-    width: int
-    height: int
-    instances: tuple[Instance, ...]
-    extra: dict[str, Any]
-
-
-@dataclass
-class _Written:
-    entries: dict[tuple[str, int], _Entry] = field(default_factory=dict)
-    """By split and position."""
-    hashes: dict[str, str] = field(default_factory=dict)
-    dropped: Counter[str] = field(default_factory=Counter)
-    loss: PolygonLoss = field(default_factory=PolygonLoss)
-
-    def add(self, other: "_Written") -> None:
-        self.entries |= other.entries
-        self.hashes |= other.hashes
-        self.dropped += other.dropped
-        self.loss.ious += other.loss.ious
-
-
 def export(
     shards: Shards | Sequence[Shards],
     *,
@@ -107,10 +69,10 @@ def export(
     inputs = [Path(own.folder.root) for own in sets.values() if own.folder.is_local]
     destination = ledger.destination(["images", "labels", "annotations", DATA_YAML], inputs, overwrite)
 
-    written, total = _Written(), sum(map(len, sets.values()))
+    written, total = Written(), sum(map(len, sets.values()))
     with destination.draft() as draft, Workers(workers) as pool:
         tasks = [task for split, own in sets.items() for task in _tasks(own, split, levels, classes, draft)]
-        for part in pool.map(_write_samples, tasks):
+        for part in pool.map(write_samples, tasks):
             written.add(part)
             progress("Exporting", len(written.entries), total)
         if classes is None:
@@ -175,59 +137,23 @@ def _categories(sets: list[ShardSet]) -> list[Category]:
     return [Category(own.id, own.name, (str(own.id - 1),)) for own in number_categories(names)]
 
 
-def _tasks(shards: ShardSet, split: str, levels: list[str], classes: list[str] | None, draft: Path) -> Iterator[_Task]:
+def _tasks(
+    shards: ShardSet, split: str, levels: list[str], classes: list[str] | None, draft: Path
+) -> Iterator[ExportTask]:
     stems = file_stems([key.id for key in shards.index()])
     separator = variant_separator(stems, levels)
     for start in range(0, len(stems), _SAMPLES_PER_TASK):
         own = dict(enumerate(stems[start : start + _SAMPLES_PER_TASK], start))
-        yield _Task(shards, split, own, separator, levels, classes, draft)
+        yield ExportTask(shards, split, own, separator, levels, classes, draft)
 
 
-def _write_samples(task: _Task) -> _Written:
-    written = _Written()
-    for position, stem in task.stems.items():
-        sample = task.shards[position]
-        pictures = {stem: sample.image}
-        for variant in sample.variants:
-            if variant.severity in task.levels:
-                pictures[f"{stem}{task.separator}{variant.severity}-{variant.index}"] = _as_file(variant, sample)
-        file_names = [
-            name + suffix_for(picture, sample.metadata.get("file_name")) for name, picture in pictures.items()
-        ]
-        for file_name, picture in zip(file_names, pictures.values(), strict=True):
-            written.hashes |= write_file(task.draft, f"images/{task.split}/{file_name}", picture.data)
-
-        written.dropped["region that is ignored in scoring"] += bool(sample.ignore)
-        if task.yolo_classes is not None:
-            written.dropped["crowd, which YOLO has no mark for"] += len(sample.instances) - len(sample.objects)
-            text = label_text(
-                [(task.yolo_classes.index(own.category), own.rle) for own in sample.objects], written.loss
-            )
-            for name in pictures:
-                written.hashes |= write_file(task.draft, f"labels/{task.split}/{name}.txt", text)
-        credit: dict[str, Any] = {
-            name: sample.metadata[name] for name in ("license", "flickr_url") if name in sample.metadata
-        }
-        written.entries[task.split, position] = _Entry(
-            file_names, sample.width, sample.height, sample.instances, credit
-        )
-    return written
-
-
-def _as_file(variant: Variant, sample: Sample) -> Picture:
-    """A recipe's picture is saved in the format that `--store pixels` would have chosen."""
-    if variant.image.is_stored:
-        return variant.image
-    return Picture(codecs.encode(variant.image.pixels(), variant_format(variant.severity, sample.image.format)))
-
-
-def _coco_document(entries: list[_Entry], categories: list[Category], credit: dict[str, Any]) -> CocoDocument:
+def _coco_document(entries: list[Entry], categories: list[Category], credit: dict[str, Any]) -> CocoDocument:
     document = CocoDocument.for_dataset(categories, credit)
     category_ids = {category.name: category.id for category in categories}
-    for file_names, width, height, instances, extra in entries:
+    for file_names, width, height, instances, image_credit in entries:
         masks = [mask_fields(instance.rle) for instance in instances]
         for file_name in file_names:
-            document.add_image(len(document.images) + 1, file_name, width, height, **extra)
+            document.add_image(len(document.images) + 1, file_name, width, height, **image_credit)
             for instance, mask in zip(instances, masks, strict=True):
                 document.add_annotation(
                     len(document.annotations) + 1, category_ids[instance.category], mask, instance.is_crowd

@@ -53,7 +53,7 @@ def for_viewing(pixels: Pixels) -> Pixels:
 
 def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], colour: tuple[int, ...]) -> None:
     """One line above a box's top left corner, moved as far as keeps it in the picture."""
-    draw, font = ImageDraw.Draw(image), _font(max(11, max(image.size) // 90))
+    draw, font = ImageDraw.Draw(image), _font(max(14, max(image.size) // 90))
     text = " ".join(text.split())[-_LONGEST_CAPTION:]
     _, _, width, height = draw.textbbox((0, 0), text, font)
     x, y = max(0, min(corner[0], image.width - width)), max(0, corner[1] - height - 1)
