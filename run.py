@@ -15,17 +15,16 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 BIN = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
+# The middle of the README's picture is a dark copy of a real photograph.
+CUT_OUT = "from PIL import Image; Image.open('docs/overview.jpg').crop((460, 0, 908, 299)).save('demo/dark.png')"
 DEMO = [
-    "plap generate --dataset demo --split train --limit 24 --severity 3,dusk,night --out demo/train",
-    "plap generate --dataset demo --split val --limit 12 --severity 3,night --out demo/val",
+    "plap generate --dataset demo --split train --limit 24 --out demo/train",
+    "plap generate --dataset demo --split val --limit 12 --out demo/val",
     "plap preview demo/train --out demo/preview.png",
     "lca train --shards demo/train --image-size 224 --steps 36 --batch-size 2 --out demo/lca+decoder",
     "lca evaluate --shards demo/val --model demo/lca+decoder --report demo/report.html",
-    "lca train --shards demo/train --method detector --detector-size 256 --steps 150 --out demo/detector",
-    "plap generate --dataset demo --split val --limit 4 --severity night --out demo/night",
-    "plap export demo/night --format coco --overwrite --out demo/pictures",
-    "lca predict demo/pictures/images/val --detector demo/detector --model demo/lca+decoder "
-    "--overwrite --out demo/masks",
+    f'python -c "{CUT_OUT}"',
+    "lca predict demo/dark.png --detector detr-resnet-50 --min-score 0.8 --overwrite --out demo/masks",
 ]
 
 
@@ -50,8 +49,8 @@ def main() -> None:
     if sys.argv[1:] == ["demo"]:
         install("detector")
         for command in DEMO:
-            call(*command.split())
-        print("Open demo/report.html for the scores, and demo/masks/overlays for the named masks.")
+            call(*shlex.split(command))
+        print("Open demo/report.html for the scores, and demo/masks/overlays/dark.jpg for the named masks.")
     elif sys.argv[1:2] == ["test"]:
         install("dev")
         call("python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", *sys.argv[2:])

@@ -22,7 +22,8 @@ from lca.settings import FULL_SIZE
 from plap.progress import Progress, silent
 
 SAME_BOX_IOU = 0.7
-ALIKE = 0.5
+_CLOSE_CALL = 0.03
+ALIKE = 0.7
 """Two points whose features have this cosine, within one confident mask, are taken to select the same masks."""
 
 
@@ -96,10 +97,24 @@ def _click(viewer: Viewer, view: View, points: Tensor, thresholds: Thresholds) -
             if score < thresholds.min_score:
                 continue
             on_picture = logits[:height, :width]
-            tight, area, loose = (int((on_picture > threshold).count_nonzero()) for threshold in (1, 0, -1))
-            if area and tight >= thresholds.min_stability * loose:
-                by_click[row].append(_Candidate(logits.clone(), score, _box(on_picture > 0), area))
+            mask = on_picture > 0
+            if mask.any() and _is_stable(on_picture, thresholds.min_stability):
+                by_click[row].append(_Candidate(logits.clone(), score, _box(mask), int(mask.count_nonzero())))
     return by_click
+
+
+def _is_stable(logits: Tensor, least: float) -> bool:
+    """Few logits make a small mask's areas coarse, so a close call is judged again at the canvas's resolution."""
+    stability = _stability(logits)
+    if abs(stability - least) < _CLOSE_CALL:
+        left, top, right, bottom = map(int, _box(logits > -1))
+        around = logits[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1]
+        stability = _stability(F.interpolate(around[None, None], scale_factor=CELL / LOGITS_PER_CELL, mode="bilinear"))
+    return stability >= least
+
+
+def _stability(logits: Tensor) -> float:
+    return float((logits > 1).count_nonzero() / (logits > -1).count_nonzero().clamp(min=1))
 
 
 def _box(mask: Tensor) -> list[float]:
