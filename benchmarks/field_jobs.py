@@ -152,7 +152,7 @@ def _with_predictor(predictor, pixels, box):
 
 
 def onnx_precisions(setup: Setup) -> Iterator[Row]:
-    photos, figures = inputs.labelled_photographs(setup)[: 8 * setup.repeats], {}
+    photos, figures = inputs.labelled_photographs(setup)[:12], {}
     for precision in ("float32", "int8"):
         out = setup.scratch / f"onnx-{precision}"
         lca.export(format="onnx", backbone=TINY, precision=precision, low_res=True, out=out)

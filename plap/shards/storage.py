@@ -106,7 +106,7 @@ class Folder:
 
     def read_range(self, name: str, start: int, end: int) -> bytes:
         with self._access():
-            return self.fs.cat_file(self.path(name), start, end)
+            return self.fs.cat_file(self.path(name), start=start, end=end)
 
     def chunks(self, name: str) -> Iterator[bytes]:
         with self.open(name) as file:

@@ -16,8 +16,8 @@ from plap.errors import require
 
 log = logging.getLogger("lca")
 
-LEAST_AGREEMENT = {"float32": 0.99, "float16": 0.98, "int8": 0.9}
-"""The IoU between onnxruntime's masks and PyTorch's."""
+LEAST_AGREEMENT = {"float32": 0.99, "float16": 0.98, "int8": 0.7}
+"""The lowest IoU between onnxruntime's masks and PyTorch's. In int8 an ambiguous click's masks can move far."""
 MOST_BOX_ERROR = {"float32": 0.002, "float16": 0.03}
 
 

@@ -49,7 +49,9 @@ class _Attention:
             folded.flatten(1, 2)[:, None], placed[:, None], image[:, None], scale=self.scale
         )
         values = read[:, 0].unflatten(1, (self.heads, -1)) @ self.by_head(self.layer.v_proj.weight).mT
-        return self.out(values.transpose(1, 2).flatten(2) + self.layer.v_proj.bias)
+        # Processes exchange a gradient for every parameter, so the keys' bias still gets its zero.
+        bias = self.layer.v_proj.bias + 0 * self.layer.k_proj.bias
+        return self.out(values.transpose(1, 2).flatten(2) + bias)
 
     def image_reads_tokens(self, placed: Tensor, keys: Tensor, tokens: Tensor, is_shared: bool) -> Tensor:
         """N x P x C."""
