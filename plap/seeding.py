@@ -32,6 +32,9 @@ class Draws:
         return (self.bits() * count) >> 53
 
     def choice(self, options: Sequence[T]) -> T:
+        if len(options) == 1:  # The draw is spent, but it need not be computed.
+            self._count += 1
+            return options[0]
         return options[self.below(len(options))]
 
     def sample(self, options: Sequence[T], count: int) -> list[T]:

@@ -3,6 +3,7 @@
 import operator
 import os
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import msgspec
 from plap.errors import refuse_unused, require, require_choice
 from plap.lighting.camera_ranges import CameraRanges, load_camera
 from plap.lighting.levels import Levels, load_levels
-from plap.lighting.recipes import Recipe, sample_recipe, variant_format
+from plap.lighting.recipes import Recipe, Sampler, variant_format
 from plap.options import Words, take
 from plap.pictures import codecs
 from plap.pictures.codecs import ImageFormat, Picture, Pixels
@@ -48,15 +49,25 @@ class Relight:
         refuse_unused("--store recipes", image_format=self.store == "recipes" and self.image_format)
 
     def __call__(self, sample: Sample) -> Sample:
+        planned = [
+            (sampler.severity, index, sampler.sample(self.seed, sample.id, index))
+            for sampler in self._samplers
+            for index in range(self.variants)
+        ]
         clean, variants = SharedPicture(sample.image.data), []
         pixels = sample.image.pixels() if self.store == "pixels" else None
-        for severity in self.severities:
-            image_format = self.image_format or variant_format(severity, sample.image.source_format)
-            for index in range(self.variants):
-                recipe = sample_recipe(self.levels, severity, self.seed, sample.id, index, self.camera)
-                picture = DrawnPicture(clean, recipe) if pixels is None else _drawn(pixels, recipe, image_format)
-                variants.append(Variant(severity, picture, recipe, index))
+        for severity, index, recipe in planned:
+            if pixels is None:
+                picture: Picture = DrawnPicture(clean, recipe)
+            else:
+                image_format = self.image_format or variant_format(severity, sample.image.source_format)
+                picture = _drawn(pixels, recipe, image_format)
+            variants.append(Variant(severity, picture, recipe, index))
         return replace(sample, variants=tuple(variants))
+
+    @cached_property
+    def _samplers(self) -> list[Sampler]:
+        return [Sampler(self.levels, severity, self.camera) for severity in self.severities]
 
     @property
     def bytes_per_pixel(self) -> float:

@@ -40,8 +40,8 @@ class Levels(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def numbered(self) -> dict[str, str]:
         return {str(number): name for number, name in enumerate(self.levels, 1)}
 
-    def conflict(self, first: str, second: str) -> bool:
-        return (first, second) in self.conflicts or (second, first) in self.conflicts
+    def conflicts_of(self, operation: str) -> set[str]:
+        return {name for pair in self.conflicts if operation in pair for name in pair} - {operation}
 
     def resolve(self, severity: Words | None) -> list[str]:
         """Names, mildest first, for names or numbers from 1. None means every level of the file."""

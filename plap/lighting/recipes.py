@@ -6,7 +6,7 @@ from typing import Any
 
 from plap.errors import require
 from plap.lighting.camera_ranges import CameraRanges
-from plap.lighting.levels import Levels
+from plap.lighting.levels import Level, Levels
 from plap.lighting.operations import PARAMETERS
 from plap.pictures.codecs import ImageFormat
 from plap.seeding import Draws
@@ -29,40 +29,54 @@ def sample_recipe(
     """The recipe of one variant. It depends on these arguments and nothing else."""
     severity, *others = levels.resolve(severity)
     require(not others, "A recipe has one severity.")
-    draws = Draws(seed, sample_id, severity, index)
-    if severity == "camera":
-        operations = [{"name": severity, **_camera(camera or CameraRanges(), draws)}]
-    elif severity in _CAMERAS:
-        operations = [{"name": severity, **_CAMERAS[severity](draws)}]
-    else:
-        operations = _compose(levels, severity, draws)
-    return {"operations": [{key: _rounded(value) for key, value in op.items()} for op in operations]}
+    return Sampler(levels, severity, camera or CameraRanges()).sample(seed, sample_id, index)
+
+
+class Sampler:
+    """One level's recipes. Its tables are worked out once, since a set may hold millions of recipes."""
+
+    def __init__(self, levels: Levels, severity: str, camera: CameraRanges) -> None:
+        self.severity, self._camera = severity, camera
+        level = levels.levels.get(severity, Level(1, {}))
+        self._max_operations = level.max_operations
+        self._names = [name for name in PARAMETERS if name in level.operations]
+        self._ranges = {name: {key: level.ranges(name, key) for key in PARAMETERS[name]} for name in self._names}
+        self._ruled_out = {name: {name, *levels.conflicts_of(name)} for name in self._names}
+
+    def sample(self, seed: int, sample_id: str, index: int) -> Recipe:
+        draws = Draws(seed, sample_id, self.severity, index)
+        if self.severity == "camera":
+            return {"operations": [_operation("camera", _camera(self._camera, draws))]}
+        if self.severity in _CAMERAS:
+            return {"operations": [_operation(self.severity, _CAMERAS[self.severity](draws))]}
+        chosen = self._choose(draws)
+        return {"operations": [self._parametrise(name, draws) for name in self._names if name in chosen]}
+
+    def _choose(self, draws: Draws) -> list[str]:
+        wanted = 1 + draws.below(self._max_operations)
+        chosen, pool = [draws.choice(self._names)], self._names
+        while len(chosen) < wanted:
+            ruled_out = self._ruled_out[chosen[-1]]
+            pool = [name for name in pool if name not in ruled_out]
+            if not pool:
+                break
+            chosen.append(draws.choice(pool))
+        return chosen
+
+    def _parametrise(self, name: str, draws: Draws) -> Operation:
+        strengths = {key: draws.uniform(*draws.choice(ranges)) for key, ranges in self._ranges[name].items()}
+        return _operation(name, strengths | _placement(name, draws))
+
+
+def _operation(name: str, parameters: dict[str, Any]) -> Operation:
+    return {"name": name} | {key: _rounded(value) for key, value in parameters.items()}
 
 
 def _rounded(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_rounded(part) for part in value]
-    # Six digits read well, and hide the last bits in which maths libraries differ.
-    return float(f"{value:.6g}") if isinstance(value, float) else value
-
-
-def _compose(levels: Levels, severity: str, draws: Draws) -> list[Operation]:
-    level = levels.levels[severity]
-    pool = [name for name in PARAMETERS if name in level.operations]
-    wanted = 1 + draws.below(level.max_operations)
-    chosen: list[str] = []
-    while pool and len(chosen) < wanted:
-        chosen.append(draws.choice(pool))
-        pool = [name for name in pool if name != chosen[-1] and not levels.conflict(name, chosen[-1])]
-    return [
-        {
-            "name": name,
-            **{key: draws.uniform(*draws.choice(level.ranges(name, key))) for key in PARAMETERS[name]},
-            **_placement(name, draws),
-        }
-        for name in PARAMETERS
-        if name in chosen
-    ]
+    if isinstance(value, float):
+        # Six digits read well, and hide the last bits in which maths libraries differ.
+        return float(f"{value:.6g}")
+    return [_rounded(part) for part in value] if isinstance(value, list) else value
 
 
 def _placement(name: str, draws: Draws) -> dict[str, float]:

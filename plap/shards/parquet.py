@@ -55,11 +55,11 @@ def _features(kind: pa.DataType) -> Any:
 SCHEMA = pa.schema(list(_ROW), {"huggingface": json.dumps({"info": {"features": _features(_ROW)}})})
 
 
-def write_parquet(file: RawIOBase, bunches: Iterable[list[Row]]) -> None:
+def write_parquet(file: RawIOBase, batches: Iterable[list[Row]]) -> None:
     # Pictures are compressed already, and statistics of one-row groups only copy the row.
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     with pa.output_stream(file, buffer_size=2**16) as stream, pq.ParquetWriter(stream, SCHEMA, **options) as writer:
-        for rows in bunches:
+        for rows in batches:
             # A group of its own lets a shuffling reader fetch one sample and nothing else.
             writer.write_table(pa.Table.from_struct_array(pa.array(rows, _ROW)), row_group_size=1)
 

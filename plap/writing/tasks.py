@@ -2,7 +2,9 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import chain
@@ -25,7 +27,7 @@ from plap.sources.checking import unusable
 MakeSample = Callable[[Item, Dropped], Sample]
 
 RELEASE = version("plap-lca")
-_BUNCH_PIXELS = 10**7
+_BATCH_PIXELS = 10**7
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -54,24 +56,25 @@ def write_shard(task: ShardTask) -> Receipt:
     keys: list[RowKey] = []
     digests = {item.id: item.digest() for item in task.items}
 
-    def rows() -> Iterator[list[Row]]:
-        for bunch in _bunches(_samples(task, counts)):
-            for sample in bunch:
-                counts.add(Counts.of(sample))
-            made = [to_row(sample, digests[sample.id]) for sample in bunch]
-            keys.extend(RowKey(*(row[name] for name in RowKey._fields)) for row in made)
-            yield made
+    def rows(batch: list[Sample]) -> list[Row]:
+        made = [to_row(sample, digests[sample.id]) for sample in batch]
+        keys.extend(RowKey(*(row[name] for name in RowKey._fields)) for row in made)
+        return made
 
-    with task.folder.create(task.name) as file, Measured(file) as measured:
+    with (
+        task.folder.create(task.name) as file,
+        Measured(file) as measured,
+        closing(_one_ahead(_batches(_samples(task, counts)))) as batches,
+    ):
         if task.layout == "parquet":
-            write_parquet(measured, rows())
+            write_parquet(measured, map(rows, batches))
         else:
             pictures = task.name.removesuffix(".json")
             counts.size = write_coco_json(
                 measured,
                 task.folder,
                 pictures,
-                chain.from_iterable(rows()),
+                chain.from_iterable(map(rows, batches)),
                 task.first_image_id,
                 task.categories,
                 task.credit,
@@ -82,7 +85,7 @@ def write_shard(task: ShardTask) -> Receipt:
 
 
 def _samples(task: ShardTask, counts: Counts) -> Iterator[Sample]:
-    """What is left out on the way goes into `counts`."""
+    """They go into `counts`, as does what is left out on the way."""
     for item in task.items:
         dropped: Dropped = Counter()
         try:
@@ -93,23 +96,33 @@ def _samples(task: ShardTask, counts: Counts) -> Iterator[Sample]:
             counts.skipped.append(Skipped(item.id, problem.reason))
         else:
             counts.add(Counts(dropped=dropped))
+            counts.add(Counts.of(sample))
             yield sample
 
 
-def _bunches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+def _batches(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     """Coding a picture empties the processor's caches, so the work around it is quicker a few samples at a time."""
-    bunch, pixels = [], 0
+    batch, pixels = [], 0
     for sample in samples:
-        bunch.append(sample)
-        pixels += sample.width * sample.height * len(sample.stored_pictures)
-        if pixels >= _BUNCH_PIXELS:
-            yield bunch
-            bunch, pixels = [], 0
-    if bunch:
-        yield bunch
+        batch.append(sample)
+        pixels += sample.width * sample.height * (1 + len(sample.variants))
+        if pixels >= _BATCH_PIXELS:
+            yield batch
+            batch, pixels = [], 0
+    if batch:
+        yield batch
 
 
-def rehearse_shard(task: ShardTask) -> Shard:
+def _one_ahead(batches: Iterator[list[Sample]]) -> Generator[list[Sample], None, None]:
+    """The next batch is made while this one is hashed and written, so a slow disk or store does not hold it up."""
+    with ThreadPoolExecutor(1) as maker:
+        coming = maker.submit(next, batches, None)
+        while batch := coming.result():
+            coming = maker.submit(next, batches, None)
+            yield batch
+
+
+def dry_run_shard(task: ShardTask) -> Shard:
     """What `write_shard` would write, leaving the set as it is."""
     with tempfile.TemporaryDirectory() as scratch, Folder(scratch).lock():
         return write_shard(replace(task, folder=Folder(scratch))).shard

@@ -21,7 +21,7 @@ from plap.shards.reader import ShardSet
 from plap.shards.storage import Folder
 from plap.sources.base import Item, Source
 from plap.writing.journal import Journal
-from plap.writing.tasks import MakeSample, Receipt, ShardTask, recheck_shard, rehearse_shard, sampled_size, write_shard
+from plap.writing.tasks import MakeSample, Receipt, ShardTask, dry_run_shard, recheck_shard, sampled_size, write_shard
 from plap.writing.workers import Workers
 
 log = logging.getLogger("plap")
@@ -137,7 +137,7 @@ class Writer:
             log.info("%s is already complete.", self.folder)
             return
         # A damaged shard still holds good samples, so only its exact likeness may replace it.
-        rehearsed = self.workers.map(rehearse_shard, [task for name, task in self.tasks.items() if name not in intact])
+        rehearsed = self.workers.map(dry_run_shard, [task for name, task in self.tasks.items() if name not in intact])
         differing = sorted(shard.path for shard in rehearsed if shard not in manifest.shards)
         require(
             not differing,
