@@ -224,6 +224,8 @@ def verify(shards: str, **settings: Any) -> None:
         sentences.append(f"{checked.redrawn:,} variants redraw exactly.")
     if checked.without_recipe:
         sentences.append(f"{checked.without_recipe:,} variants are renders or photographs, with no recipe.")
+    if checked.without_pixels:
+        sentences.append(f"{checked.without_pixels:,} variants are recipes alone, with no pixels to compare.")
     say(" ".join(sentences))
 
 

@@ -1,6 +1,7 @@
 """Small datasets, written as users' tools write them."""
 
 import json
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -42,10 +43,11 @@ def save_with_metadata(path, pixels, **options):
     return path
 
 
-def save_video(path, frames, rotation=0):
+def save_video(path, frames, rotation=0, pixel_aspect=1):
     Path(path).parent.mkdir(exist_ok=True)
     with av.open(path, "w") as container:
         stream = container.add_stream("mpeg4", rate=5, height=len(frames[0]), width=frames[0].shape[1], bit_rate=10**7)
+        stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())

@@ -27,7 +27,7 @@ from plap.pictures.reading import Photo, ReadOptions, photo_of, read_photo
 from plap.pictures.video import describe_video, numbered_frames
 from plap.records import Category, Sample
 from plap.shards.reader import ShardSet
-from plap.sources.base import Dropped, Item, Source, UnusableItem, ids_for, tidy_name
+from plap.sources.base import Dropped, Item, Source, UnusableItem, ids_for, names_within, tidy_name
 from plap.sources.coco.dataset import CocoItem
 from plap.sources.folder import FolderItem, open_folder
 from plap.sources.options import SourceOptions
@@ -161,8 +161,7 @@ def _list_images(given: list[Any]) -> Source:
     listings = {place: _list_files(image) for place, image in enumerate(given) if _is_path(image)}
     paths = [item.files[0] for listing in listings.values() for item in listing.items]
     require(len(set(paths)) == len(paths), "Name each image once.")
-    root = os.path.commonpath([path.parent for path in paths]) if paths else ""
-    names = {path: tidy_name(path.relative_to(root).as_posix()) for path in paths}
+    names = dict(zip(paths, names_within(paths), strict=True))
     ids = dict(zip(names, ids_for(list(names.values())), strict=True))
     items: list[Item] = []
     for place, image in enumerate(given):

@@ -1,9 +1,13 @@
 """A COCO file that is written as it grows."""
 
+import itertools
 import json
 from pathlib import Path
+from typing import Any
 
-from plap.shards.coco_document import CocoDocument
+from plap.exporting.samples import Entry
+from plap.records import Category
+from plap.shards.coco_document import CocoDocument, mask_fields
 
 
 class CocoStream:
@@ -27,3 +31,18 @@ class CocoStream:
         others = {name: value for name, value in vars(self.document).items() if name != "annotations"}
         with self.path.open("a") as file:
             file.write("]," + json.dumps(others, separators=(",", ":")).removeprefix("{"))
+
+
+def write_coco(path: Path, entries: list[Entry], categories: list[Category], credit: dict[str, Any]) -> None:
+    """Each variant is an image of its own, with a copy of its sample's annotations."""
+    document = CocoDocument.for_dataset(categories, credit)
+    stream, annotation_ids = CocoStream(document, path), itertools.count(1)
+    category_ids = {category.name: category.id for category in categories}
+    for file_names, width, height, instances, image_credit in entries:
+        masks = [mask_fields(instance.rle) for instance in instances]
+        for file_name in file_names:
+            document.add_image(len(document.images) + 1, file_name, width, height, **image_credit)
+            for instance, mask in zip(instances, masks, strict=True):
+                document.add_annotation(next(annotation_ids), category_ids[instance.category], mask, instance.is_crowd)
+        stream.flush()
+    stream.finish()

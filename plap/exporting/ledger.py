@@ -41,7 +41,7 @@ class Ledger:
     what: str
 
     def destination(self, names: Sequence[str], inputs: Sequence[Path], overwrite: bool) -> Destination:
-        """Checked already. `names` are the files and subfolders that such a dataset may have."""
+        """The folder, once it is known to be safe to write. `names` are what such a dataset may hold."""
         folder = self.folder
         inside = [path for path in inputs if path.resolve().is_relative_to(folder.resolve())]
         require(not inside, f"--out {folder} holds files to be read. Choose another.{bullets(inside, 3)}")

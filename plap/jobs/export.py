@@ -5,20 +5,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from plap.errors import bullets, require, require_choice
-from plap.exporting.ledger import Ledger, write_file
+from plap.exporting.coco import write_coco
+from plap.exporting.ledger import Ledger, entry_for, write_file
 from plap.exporting.names import file_stems, variant_separator
-from plap.exporting.samples import Entry, ExportTask, Written, write_samples
+from plap.exporting.samples import ExportTask, Written, write_samples
 from plap.exporting.yolo import DATA_YAML, PolygonLoss, class_names, data_yaml
 from plap.files import MANIFEST, user_path
 from plap.options import Words, one_or_several
 from plap.progress import Progress, silent
 from plap.records import Category, number_categories
-from plap.shards.coco_document import CocoDocument, mask_fields
 from plap.shards.reader import Shards, ShardSet, choose_conditions, open_shards
 from plap.shards.storage import Folder
 from plap.sources.split_names import split_in
@@ -62,26 +61,27 @@ def export(
     categories = _categories(list(sets.values()))
     require(categories, "These sets have no labels to export.")
     _refuse_shared_images(sets)
-    from_yolo = all(own.manifest.dataset == "yolo" for own in sets.values())
+    from_yolo = all(shard_set.manifest.dataset == "yolo" for shard_set in sets.values())
     classes = class_names(categories, from_yolo=from_yolo) if format == "yolo" else None
     levels = choose_conditions(list(sets.values()), severity)[1:]
     ledger = Ledger(user_path(out), _MARK, "an earlier export")
-    inputs = [Path(own.folder.root) for own in sets.values() if own.folder.is_local]
+    inputs = [Path(shard_set.folder.root) for shard_set in sets.values() if shard_set.folder.is_local]
     destination = ledger.destination(["images", "labels", "annotations", DATA_YAML], inputs, overwrite)
 
     written, total = Written(), sum(map(len, sets.values()))
     with destination.draft() as draft, Workers(workers) as pool:
-        tasks = [task for split, own in sets.items() for task in _tasks(own, split, levels, classes, draft)]
+        tasks = [task for split, shard_set in sets.items() for task in _tasks(shard_set, split, levels, classes, draft)]
         for part in pool.map(write_samples, tasks):
             written.add(part)
             progress("Exporting", len(written.entries), total)
         if classes is None:
-            for split, own in sets.items():
-                entries = [written.entries[split, position] for position in range(len(own))]
-                document = _coco_document(entries, categories, own.manifest.credit)
-                written.hashes |= write_file(draft, f"annotations/instances_{split}.json", document.encode())
+            for split, shard_set in sets.items():
+                entries = [written.entries[split, position] for position in range(len(shard_set))]
+                name = f"annotations/instances_{split}.json"
+                write_coco(draft / name, entries, categories, shard_set.manifest.credit)
+                written.hashes |= entry_for(draft, name)
         else:
-            infos = [own.manifest.credit.get("info") for own in sets.values()]
+            infos = [shard_set.manifest.credit.get("info") for shard_set in sets.values()]
             description = next((str(info.get("description", "")) for info in infos if isinstance(info, dict)), None)
             text = data_yaml(classes, {split: f"images/{split}" for split in sets}, description)
             written.hashes |= write_file(draft, DATA_YAML, text)
@@ -95,8 +95,10 @@ def export(
 
 
 def _by_split(shards: Shards | Sequence[Shards]) -> dict[str, ShardSet]:
-    sets = [own for given in one_or_several(shards) for own in _sets_in(given)]
-    splits = [split_in(own.manifest.split) or re.sub(r"[^\w-]", "_", own.manifest.split) for own in sets]
+    sets = [shard_set for given in one_or_several(shards) for shard_set in _sets_in(given)]
+    splits = [
+        split_in(shard_set.manifest.split) or re.sub(r"[^\w-]", "_", shard_set.manifest.split) for shard_set in sets
+    ]
     require(sets, "Name at least one shard set.")
     require(
         len({split.casefold() for split in splits}) == len(sets),
@@ -118,7 +120,7 @@ def _sets_in(given: Shards) -> list[ShardSet]:
 
 def _refuse_shared_images(sets: dict[str, ShardSet]) -> None:
     first_seen: dict[str, str] = {}
-    keys = [(split, key) for split, own in sets.items() for key in own.index()]
+    keys = [(split, key) for split, shard_set in sets.items() for key in shard_set.index()]
     shared = [f"{split}: {key.id}" for split, key in keys if first_seen.setdefault(key.image_sha256, split) != split]
     require(
         not shared,
@@ -129,12 +131,12 @@ def _refuse_shared_images(sets: dict[str, ShardSet]) -> None:
 
 def _categories(sets: list[ShardSet]) -> list[Category]:
     """Those of all the sets. They keep their ids unless the sets disagree on them."""
-    categories = list(dict.fromkeys(category for own in sets for category in own.manifest.categories))
+    categories = list(dict.fromkeys(category for shard_set in sets for category in shard_set.manifest.categories))
     names, ids = [category.name for category in categories], [category.id for category in categories]
     if len(set(names)) == len(set(ids)) == len(categories):
         return categories
     log.warning("The sets number their classes differently, so they are numbered anew.")
-    return [Category(own.id, own.name, (str(own.id - 1),)) for own in number_categories(names)]
+    return [replace(category, source_ids=(str(category.id - 1),)) for category in number_categories(names)]
 
 
 def _tasks(
@@ -143,19 +145,5 @@ def _tasks(
     stems = file_stems([key.id for key in shards.index()])
     separator = variant_separator(stems, levels)
     for start in range(0, len(stems), _SAMPLES_PER_TASK):
-        own = dict(enumerate(stems[start : start + _SAMPLES_PER_TASK], start))
-        yield ExportTask(shards, split, own, separator, levels, classes, draft)
-
-
-def _coco_document(entries: list[Entry], categories: list[Category], credit: dict[str, Any]) -> CocoDocument:
-    document = CocoDocument.for_dataset(categories, credit)
-    category_ids = {category.name: category.id for category in categories}
-    for file_names, width, height, instances, image_credit in entries:
-        masks = [mask_fields(instance.rle) for instance in instances]
-        for file_name in file_names:
-            document.add_image(len(document.images) + 1, file_name, width, height, **image_credit)
-            for instance, mask in zip(instances, masks, strict=True):
-                document.add_annotation(
-                    len(document.annotations) + 1, category_ids[instance.category], mask, instance.is_crowd
-                )
-    return document
+        stems_by_position = dict(enumerate(stems[start : start + _SAMPLES_PER_TASK], start))
+        yield ExportTask(shards, split, stems_by_position, separator, levels, classes, draft)

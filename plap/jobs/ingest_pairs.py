@@ -12,7 +12,6 @@ from plap.files import user_path
 from plap.options import take
 from plap.shards.reader import ShardSet
 from plap.sources.base import Source, tidy_name
-from plap.sources.formats import FORMATS
 from plap.sources.opening import open_dataset
 from plap.sources.options import SourceOptions
 from plap.sources.pairs.counterparts import Counterpart, PairOptions, with_counterparts
@@ -38,11 +37,9 @@ def ingest_pairs(
     output = take(Output, options)
     source_options = SourceOptions(**options, count=output.limit, progress=output.progress)
     pairing = PairOptions(trust_rotation=source_options.exif_masks == "upright", check_alignment=check_alignment)
-    if dataset and dataset in FORMATS and "exif_masks" not in FORMATS[dataset].options:
-        source_options.exif_masks = None  # Here the option only vouches for the counterparts' rotations.
     named = variants.items() if isinstance(variants, Mapping) else variants
     folders = [(variant_level(name), user_path(location).resolve()) for name, location in named]
-    with open_dataset(dataset, source_options) as source, output.start_workers() as workers:
+    with open_dataset(dataset, source_options, has_counterparts=True) as source, output.start_workers() as workers:
         paired = _paired(source, folders, csv, pairing)
         return output.write(paired, {"producer": "ingest-pairs", "severity": paired.severities}, workers)
 

@@ -22,6 +22,8 @@ class Verified:
     samples: int = 0
     redrawn: int = 0
     without_recipe: int = 0
+    without_pixels: int = 0
+    """Variants that are stored as recipes alone, so that there is nothing to compare them with."""
     problems: list[str] = field(default_factory=list)
 
 
@@ -42,7 +44,10 @@ def verify(
     if problems := sorted(problem for part in parts for problem in part.problems):
         raise DamagedShards(f"{folder} failed verification:{bullets(problems, 20)}")
     return Verified(
-        manifest.counts.samples, sum(part.redrawn for part in parts), sum(part.without_recipe for part in parts)
+        samples=manifest.counts.samples,
+        redrawn=sum(part.redrawn for part in parts),
+        without_recipe=sum(part.without_recipe for part in parts),
+        without_pixels=sum(part.without_pixels for part in parts),
     )
 
 
@@ -65,8 +70,10 @@ def _verify_shard(task: tuple[Folder, Layout, Shard, bool]) -> Verified:
 def _redraw(sample: Sample, verified: Verified) -> None:
     from plap.lighting.render import render  # Only --redraw pays for loading Numba.
 
-    variants = [variant for variant in sample.variants if variant.operations]
-    verified.without_recipe += len(sample.variants) - len(variants)
+    stored = [variant for variant in sample.variants if variant.image.is_stored]
+    variants = [variant for variant in stored if variant.operations]
+    verified.without_pixels += len(sample.variants) - len(stored)
+    verified.without_recipe += len(stored) - len(variants)
     if not variants:
         return
     clean = sample.image.pixels()

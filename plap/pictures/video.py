@@ -29,7 +29,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
             if not container.streams.video:
                 raise BadInput("unreadable video", f"{path} holds no pictures")
             stream = container.streams.video[0]
-            check_size(path, stream.codec_context.width, stream.codec_context.height)
+            width, height = stream.codec_context.width, stream.codec_context.height
+            check_size(path, max(width, _shown_width(width, stream)), height)
             yield container, stream
     except (av.FFmpegError, OSError) as error:
         raise BadInput("unreadable video", f"{path}: {error.strerror}") from error
@@ -47,7 +48,7 @@ def describe_video(path: Path) -> VideoHeader:
         first = next(container.decode(stream), None)  # Only a frame knows its rotation.
         if first is None:
             raise BadInput("unreadable video", f"{path} holds no pictures")
-        height, width, _ = _upright(first).shape
+        height, width, _ = _as_shown(first, stream).shape
         rate = stream.average_rate or stream.guessed_rate or Fraction(25)
         return VideoHeader(
             Header(width, height, 1), rate, stream.frames or round((container.duration or 0) / _TICKS * rate)
@@ -81,8 +82,15 @@ class VideoWriter:
         return self._stream is not None
 
 
-def _upright(frame: Any) -> Pixels:
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+def _as_shown(frame: Any, stream: Any) -> Pixels:
+    """Upright and with square pixels, as a player shows it."""
+    pixels = frame.to_ndarray(format="rgb24", width=_shown_width(frame.width, stream), height=frame.height)
+    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
+
+
+def _shown_width(width: int, stream: Any) -> int:
+    """Many security recorders store fewer columns than they show."""
+    return max(1, round(width * (stream.sample_aspect_ratio or 1)))
 
 
 def numbered_frames(path: Path, every: int = 1) -> Iterator[tuple[int, Pixels]]:
@@ -91,7 +99,7 @@ def numbered_frames(path: Path, every: int = 1) -> Iterator[tuple[int, Pixels]]:
         number = -1
         for number, frame in enumerate(container.decode(stream)):
             if number % every == 0:
-                yield number, _upright(frame)
+                yield number, _as_shown(frame, stream)
         if number < 0:
             raise BadInput("unreadable video", f"{path} holds no pictures")
 
@@ -111,4 +119,4 @@ def spread_frames(path: Path, count: int) -> Iterator[tuple[float, Pixels]]:
             if frame is None:
                 return
             now = frame.time or 0
-            yield now - start, _upright(frame)
+            yield now - start, _as_shown(frame, stream)

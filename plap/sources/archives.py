@@ -31,6 +31,11 @@ def unzip(archive: Path, folder: Path) -> Path:
             )
             target.mkdir()
             opened.extractall(target, members)
+    except UnicodeDecodeError as error:
+        raise PlapError(
+            f"The file names in {archive} are in a code page that it does not state, so accents could be misread. "
+            "Unpack it yourself, and give the folder as --root."
+        ) from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise PlapError(
             f"Cannot unpack {archive}: {error}. Unpack it yourself, and give the folder as --root."

@@ -134,10 +134,10 @@ def ids_for(names: list[str]) -> list[str]:
     return [stems[name] if uses[stems[name]] == 1 else name for name in names]
 
 
-def ids_within(paths: list[Path]) -> list[str]:
-    """Each file's id, from the folder that holds them all."""
-    home = os.path.commonpath([path.parent for path in paths])
-    return ids_for([path.relative_to(home).as_posix() for path in paths])
+def names_within(paths: list[Path]) -> list[str]:
+    """Each file's path from the folder that holds them all."""
+    home = os.path.commonpath([path.parent for path in paths]) if paths else ""
+    return [tidy_name(path.relative_to(home).as_posix()) for path in paths]
 
 
 def tidy_name(name: str) -> str:

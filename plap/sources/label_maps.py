@@ -14,6 +14,8 @@ IS_COLOUR = 1 << 24
 
 BLACK = IS_COLOUR
 BACKGROUNDS = (0, BLACK)
+VOID = 255
+"""The value of pixels that the labeller left undecided."""
 
 
 def pack_colour(red: Any, green: Any, blue: Any) -> Any:

@@ -18,7 +18,17 @@ from plap.pictures.masks import Rle
 from plap.pictures.polygons import Points, draw_shape
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample, number_categories
-from plap.sources.base import Dropped, Item, Source, UnusableItem, find_images, ids_within, json_files, tidy_name
+from plap.sources.base import (
+    Dropped,
+    Item,
+    Source,
+    UnusableItem,
+    find_images,
+    ids_for,
+    json_files,
+    names_within,
+    tidy_name,
+)
 from plap.sources.options import ExifMasks, SourceOptions
 from plap.sources.orientation import mask_orientation, upright_mask
 from plap.sources.split_names import choose_files
@@ -161,7 +171,7 @@ def open_labelme(options: SourceOptions) -> Source:
 
     items: list[Item] = []
     labels: set[str] = set()
-    for sample_id, path in zip(ids_within(paths), paths, strict=True):
+    for sample_id, path in zip(ids_for(names_within(paths)), paths, strict=True):
         try:
             document = _read(path)
             stem = tidy_name(path.stem)

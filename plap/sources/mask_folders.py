@@ -13,7 +13,7 @@ from plap.pictures.masks import Rle, split_label_map
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample, number_categories
 from plap.sources.base import Dropped, Item, Source, find_images, ids_for, tidy_name
-from plap.sources.label_maps import BACKGROUNDS, read_label_map
+from plap.sources.label_maps import BACKGROUNDS, VOID, read_label_map
 from plap.sources.options import ExifMasks, SourceOptions
 from plap.sources.orientation import mask_orientation
 from plap.sources.split_names import choose_files, split_named
@@ -23,7 +23,8 @@ CATEGORY = "object"
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "pngimages")
 _MASK_FOLDER = re.compile(r"\w*masks?|instances?|labels?|annotations?|gt|ground_?truth|segmentation\w*", re.IGNORECASE)
 MASK_SUFFIX = re.compile(r"[_-](mask|label|gt)$", re.IGNORECASE)
-_BLURRED_VALUES = 8
+_BLURRED_VALUES = 8  # A mask with fewer values than this is never taken for a blurred one.
+_DARKEST_PAINT = 32  # Nobody paints an object in a darker grey, so a lower value is an id.
 _FLAT_SHARE = 0.9  # In a mask, nearly every pixel equals its neighbour.
 
 
@@ -43,16 +44,26 @@ class MaskItem(Item):
     def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
         photo = read_photo(self.files[0], options)
         labels = turn_upright(read_label_map(self.files[1], see_through=True), self._orientation(photo.header))
-        masks = [rle for value, rle in split_label_map(labels).items() if value not in BACKGROUNDS]
-        _refuse_blurred(self.files[1], masks)
+        masks = {value: rle for value, rle in split_label_map(labels).items() if value not in BACKGROUNDS}
+        _refuse_blurred(self.files[1], list(masks.values()))
+        void = masks.pop(VOID) if _has_void(set(masks)) else None
         return Sample(
             id=self.id,
             image=photo,
             width=photo.header.width,
             height=photo.header.height,
-            instances=tuple(Instance(CATEGORY, rle) for rle in masks),
+            instances=tuple(Instance(CATEGORY, rle) for rle in masks.values()),
+            ignore=void,
             metadata={"file_name": self.file_name},
         )
+
+
+def _has_void(values: set[int]) -> bool:
+    """Beside ids, 255 is the border that VOC and DAVIS leave unlabelled. Alone or beside greys, it is an object."""
+    others = values - {VOID}
+    if not others or max(values) != VOID:
+        return False
+    return max(others) < _DARKEST_PAINT or (1 in others and VOID - 1 not in others)
 
 
 def open_masks(options: SourceOptions) -> Source:

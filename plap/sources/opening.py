@@ -24,7 +24,9 @@ _OPTIONAL = ("root", "annotations", "images", "crowds", "exif_masks", "download"
 
 
 @contextmanager
-def open_dataset(dataset: str | Source | None, options: SourceOptions) -> Iterator[Source]:
+def open_dataset(
+    dataset: str | Source | None, options: SourceOptions, *, has_counterparts: bool = False
+) -> Iterator[Source]:
     """List a dataset without reading its pictures. What had to be unpacked for it lasts until the block ends.
 
     A source that is listed already only takes the split's name.
@@ -38,7 +40,10 @@ def open_dataset(dataset: str | Source | None, options: SourceOptions) -> Iterat
         if options.root and options.root.is_file() and options.root.suffix.lower() == ".zip":
             with explaining_write_errors(Path(scratch).parent, "run it again, or set TMPDIR"):
                 options.root = innermost(unzip(options.root, Path(scratch)))
-        source = _list(dataset or _recognised(options), options)
+        dataset = dataset or _recognised(options)
+        if has_counterparts and dataset in FORMATS and "exif_masks" not in FORMATS[dataset].options:
+            options.exif_masks = None  # Here the option only vouches for the counterparts' rotations.
+        source = _list(dataset, options)
         yield replace(source, is_unpacked=any(Path(scratch).iterdir()))
 
 

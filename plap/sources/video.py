@@ -8,7 +8,7 @@ from pathlib import Path
 from plap.errors import BadInput, require
 from plap.pictures import codecs
 from plap.pictures.video import VIDEO_SUFFIXES, numbered_frames
-from plap.sources.base import Item, Source, UnusableItem, ids_within, walk
+from plap.sources.base import Item, Source, UnusableItem, ids_for, names_within, walk
 from plap.sources.folder import FolderItem
 from plap.sources.options import SourceOptions
 from plap.sources.split_names import choose_files
@@ -38,7 +38,7 @@ def open_video(options: SourceOptions) -> Source:
     videos = find_videos(root)
     require(videos, f"{root} holds no videos. They end in {', '.join(VIDEO_SUFFIXES)}.")
     videos, split, outside = choose_files(root.parent if root.is_file() else root, videos, options.split)
-    clips = ids_within(videos)
+    clips = ids_for(names_within(videos))
     items: list[Item] = []
     for done, (clip, path) in enumerate(sorted(zip(clips, videos, strict=True))):
         options.progress("Reading videos", done, len(videos))

@@ -9,7 +9,7 @@ LABELS = np.zeros((HEIGHT, WIDTH), np.uint8)
 LABELS[2:12, 2:12], LABELS[15:30, 20:40] = 1, 2
 
 
-@pytest.mark.parametrize("values", [[0, 7, 255], [(0, 0, 0), (0, 0, 200), (9, 9, 9)]])
+@pytest.mark.parametrize("values", [[0, 128, 255], [0, 1, 2], [(0, 0, 0), (0, 0, 200), (9, 9, 9)]])
 @pytest.mark.parametrize("name", ["a.png", "a_mask.png"])
 def test_each_value_or_colour_is_an_object(values, name):
     for image in ("a.jpg", "unlabelled.jpg"):
@@ -18,6 +18,17 @@ def test_each_value_or_colour_is_an_object(values, name):
     shards = generated("masks")
     assert np.array_equal([own.mask() for own in shards[0].instances], [LABELS == 1, LABELS == 2])
     assert shards.manifest.counts.dropped == {"image without a mask file": 1}
+
+
+@pytest.mark.parametrize("first", [1, 3])
+def test_a_border_of_255_around_numbered_objects_is_ignored(first):
+    labels = np.array([0, first, first + 1], np.uint8)[LABELS]
+    labels[1, 1:13] = 255
+    save_image("export/images/a.jpg")
+    save_image("export/masks/a.png", labels)
+    (sample,) = generated("masks")
+    assert np.array_equal([own.mask() for own in sample.instances], [LABELS == 1, LABELS == 2])
+    assert np.array_equal(sample.ignore.decode(), labels == 255)
 
 
 def test_masks_are_not_relit_as_photographs(cli):

@@ -105,6 +105,13 @@ def test_a_counterpart_with_another_rotation_is_not_turned_on_a_guess():
     assert np.array_equal(variant.image.pixels(), noise()[::-1, ::-1])
 
 
+def test_rotations_can_be_vouched_for_in_a_folder_that_is_recognised():
+    save_image("day/a.png", scene())
+    save_image("night/a.png", np.ascontiguousarray(darkened(scene())[::-1, ::-1]), orientation=3)
+    (sample,) = plap.ingest_pairs(root="day", variants={"night": "night"}, exif_masks="upright", out="out")["train"]
+    assert np.array_equal(sample.variants[0].image.pixels(), darkened(scene()))
+
+
 def ingest_scene(night, **options):
     save_image("day/a.jpg", scene())
     save_image("dark/a.png", darkened(night))

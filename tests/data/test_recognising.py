@@ -106,6 +106,22 @@ def test_every_nth_frame_upright():
     assert np.abs(samples[1].image.pixels().astype(int) - np.rot90(frames[3], -1)).mean() < 12
 
 
+def test_a_recorder_s_half_width_frames_are_widened():
+    shown = scene(0, 64, 48).repeat(2, 1)
+    save_video("clip.mp4", [np.ascontiguousarray(shown[:, ::2])], pixel_aspect=2)
+    (sample,) = generated(None, "clip.mp4")
+    assert (sample.width, sample.height) == (128, 48)
+    assert np.abs(sample.image.pixels().astype(int) - shown).mean() < 14
+
+
+def test_a_zip_s_names_in_an_unstated_code_page_are_not_guessed():
+    save_masks(name="cafX")
+    data = Path(shutil.make_archive("export", "zip", "export")).read_bytes()
+    Path("export.zip").write_bytes(data.replace(b"cafX", "café".encode("cp850")))
+    with pytest.raises(PlapError, match="code page"):
+        generated(None, "export.zip")
+
+
 def test_a_clip_stays_on_one_side_and_a_bad_one_can_be_skipped():
     for clip in range(4):
         save_video(f"clips/{clip}.mp4", [noise(10 * clip + frame, 64, 48) for frame in range(3)])

@@ -36,7 +36,8 @@ def test_recipes_give_the_samples_of_a_lossless_set(photos, max_size):
             assert (ours.image.data, ours.lighting, ours.index) == (theirs.image.data, theirs.lighting, theirs.index)
     assert recipes.manifest.counts.size < pixels.manifest.counts.size / 5
     assert (recipes.manifest.version, pixels.manifest.version) == (2, 1)
-    assert plap.verify(recipes, redraw=True, workers=1).samples == 3
+    verified = plap.verify(recipes, redraw=True, workers=1)
+    assert (verified.samples, verified.redrawn) == (3, 0) and verified.without_pixels > 0
 
 
 def test_a_damaged_jpeg_is_found_without_its_pixels(photos):

@@ -195,6 +195,25 @@ def test_shards_on_s3_resume_verify_and_train(bucket, layout, quick, cli):
     assert len({(run / "last.safetensors").read_bytes() for run in runs}) == 1
 
 
+@pytest.mark.parametrize("layout", ["parquet", "coco"])
+def test_opening_a_set_on_s3_takes_the_same_few_requests_at_any_size(bucket, layout, monkeypatch):
+    store, requests = fsspec.get_filesystem_class("s3"), []
+    call = store._call_s3
+
+    def counted(self, method, *args, **options):
+        requests.append(method)
+        return call(self, method, *args, **options)
+
+    monkeypatch.setattr(store, "_call_s3", counted)
+    counts = []
+    for limit in (2, 24):
+        generated("demo", None, out=f"{bucket}/{limit}", limit=limit, shard_size=2, format=layout, severity=1)
+        requests.clear()
+        assert len(plap.open_shards(f"{bucket}/{limit}").index()) == limit
+        counts.append(len(requests))
+    assert 0 < counts[0] == counts[1] <= 5, requests
+
+
 def test_missing_credentials_are_a_message(bucket, cli, monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.delenv(name)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plap.errors import BadInput, PlapError, require
-from plap.sources.label_maps import BLACK, IS_COLOUR, pack_colour, read_label_map
+from plap.sources.label_maps import BLACK, IS_COLOUR, VOID, pack_colour, read_label_map
 from plap.text_files import read_text
 
 log = logging.getLogger("plap")
@@ -21,7 +21,6 @@ VOC_CLASSES = (
     "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
     "person pottedplant sheep sofa train tvmonitor"
 ).split()
-VOID = 255
 
 _LISTINGS = ("class_names.txt", "labelmap.txt", "labels.txt", "classes.txt")
 _BACKGROUND = re.compile(r"_*(back ?ground|bg|unlabell?ed|void|none)_*", re.IGNORECASE)

@@ -13,11 +13,11 @@ from plap.pictures.masks import Rle, split_label_map
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Instance, Sample, number_categories
 from plap.sources.base import Dropped, Item, Source, find_images, tidy_name
-from plap.sources.label_maps import BACKGROUNDS, IS_COLOUR, read_label_map
+from plap.sources.label_maps import BACKGROUNDS, IS_COLOUR, VOID, read_label_map
 from plap.sources.options import ExifMasks, SourceOptions
 from plap.sources.orientation import mask_orientation
 from plap.sources.split_names import choose_split
-from plap.sources.voc.classes import VOID, Classes, read_classes, voc_colour
+from plap.sources.voc.classes import Classes, read_classes, voc_colour
 from plap.text_files import read_text
 
 _VOIDS = (VOID, voc_colour(VOID))

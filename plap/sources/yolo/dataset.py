@@ -1,7 +1,6 @@
 """A YOLO dataset's images as a source."""
 
 import logging
-import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from plap.pictures.headers import Header, read_header
 from plap.pictures.polygons import fill_polygon
 from plap.pictures.reading import ReadOptions, read_photo
 from plap.records import Category, Instance, Sample
-from plap.sources.base import Dropped, Item, Source, ids_for, tidy_name
+from plap.sources.base import Dropped, Item, Source, ids_for, names_within
 from plap.sources.options import ExifMasks, SourceOptions
 from plap.sources.orientation import upright_mask
 from plap.sources.split_names import choose_named_split
@@ -96,8 +95,7 @@ def yolo_source(
     present = {path for path in label_files if path.is_file() and path.name.lower() not in NAME_LISTS}
     require(present, f"None of the images has a label file, such as {label_files[0]}.")
     names = names or _numbered_classes(present)
-    home = os.path.commonpath([image.parent for image in images])
-    file_names = [tidy_name(image.relative_to(home).as_posix()) for image in images]
+    file_names = names_within(images)
     items = [
         YoloItem(sample_id, (image, labels) if labels in present else (image,), file_name, names, exif_masks)
         for sample_id, image, labels, file_name in zip(
