@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import sys
 from collections.abc import Iterator
 from functools import partial
 
@@ -156,6 +157,7 @@ def onnx_precisions(setup: Setup) -> Iterator[Row]:
     for precision in ("float32", "int8"):
         out = setup.scratch / f"onnx-{precision}"
         lca.export(format="onnx", backbone=TINY, precision=precision, low_res=True, out=out)
+        sys.path.append(str(out))
         runner, found, truths = runpy.run_path(str(out / "segment.py"))["Runner"](), [], []
         for pixels, rles in photos:
             found += [Rle.from_mask(own.mask) for own in runner(Image.fromarray(pixels), _corners(rles))]

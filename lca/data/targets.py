@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lca.modeling.placement import Placement, Size
+from lca.modeling.placement import Placement
+from lca.modeling.windows import Size
 from plap.pictures.masks import Rle
 from plap.records import Instance, Sample
 

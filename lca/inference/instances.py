@@ -13,8 +13,8 @@ from lca.hardware import Hardware
 from lca.inference.predictor import Predictor, load
 from lca.inference.prompting import segment_prompts
 from lca.modeling.detector.classes import UNUSED_LABEL, class_key
-from lca.modeling.detector.detector import Boxes, Detector
-from lca.modeling.detector.tiling import detect
+from lca.modeling.detector.detector import Detector
+from lca.modeling.windows import Boxes
 from lca.settings import DEFAULT_DETECTOR, MIN_DETECTION_SCORE
 from plap.errors import bullets, require
 from plap.options import Words, split_words
@@ -69,7 +69,7 @@ class InstanceSegmenter:
     ) -> tuple[Boxes, list[Rle]]:
         """The boxes of these classes, and a mask for each, which may be empty."""
         require(0 <= min_score <= 1, "--min-score must lie between 0 and 1.")
-        boxes = detect(self.detector, pixels, min_score, brighten=self.predictor.segmenter.brightens, progress=progress)
+        boxes = self.detector.detect(pixels, min_score, brighten=self.predictor.segmenter.brightens, progress=progress)
         boxes = boxes.rows(np.isin(boxes.labels, labels))
         masks = segment_prompts(self.predictor.viewer(pixels), boxes.corners, progress=progress)
         return boxes, [rle for rle, _ in masks]

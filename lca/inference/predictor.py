@@ -17,8 +17,9 @@ from lca.inference.views import Viewer
 from lca.modeling import exposure
 from lca.modeling.backbones.loading import load_backbone
 from lca.modeling.outputs import MULTIMASK, SINGLE
-from lca.modeling.placement import Framing, Size, pad_to_canvas
+from lca.modeling.placement import Framing, pad_to_canvas
 from lca.modeling.segmenter import Prompts, Segmenter
+from lca.modeling.windows import Size
 from lca.protocols import PROTOCOLS
 from lca.settings import DEFAULT_BACKBONE, FULL_SIZE
 from plap.errors import require

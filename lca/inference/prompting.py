@@ -9,9 +9,8 @@ from torch import Tensor
 
 from lca.inference.views import CELL, View, Viewer
 from lca.modeling.outputs import choose_output
-from lca.modeling.placement import Window
 from lca.modeling.segmenter import Attended, Prompts
-from lca.modeling.windows import is_large, plan_windows
+from lca.modeling.windows import Window, is_large, plan_windows
 from plap.pictures.masks import Rle
 from plap.progress import Progress, silent
 

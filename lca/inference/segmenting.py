@@ -18,7 +18,7 @@ from lca.inference.prompting import segment_prompts
 from lca.inference.views import CELL
 from lca.modeling.detector.classes import UNUSED_LABEL
 from lca.modeling.hub import Base
-from lca.modeling.windows import MOST_ENLARGEMENT, window_sides
+from lca.modeling.windows import smallest_window
 from lca.settings import MIN_DETECTION_SCORE, PredictSettings
 from plap.errors import BadInput
 from plap.pictures.headers import Header
@@ -132,10 +132,8 @@ class Segmenting:
         kind, reason = "point", "the model finds no object there"
         if len(prompt) == 4:
             kind, input_size = "box", self.predictor.model.framing.image_size
-            smallest_window = window_sides((prediction.rle.height, prediction.rle.width), input_size, MOST_ENLARGEMENT)[
-                -1
-            ]
-            width, height = np.subtract(prompt[2:], prompt[:2]) * input_size / smallest_window
+            window_side = smallest_window((prediction.rle.height, prediction.rle.width), input_size)
+            width, height = np.subtract(prompt[2:], prompt[:2]) * input_size / window_side
             if min(width, height) < CELL:
                 size = f"{width:.1f}×{height:.1f} px"
                 reason = f"at {size} in the model's input it is too small; crop the image, or raise --image-size"

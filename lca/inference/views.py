@@ -9,8 +9,9 @@ from torch import Tensor
 from lca.hardware import Hardware
 from lca.modeling.backbones.base import Features
 from lca.modeling.exposure import tone_curve
-from lca.modeling.placement import Framing, Placement, Size, Window
+from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Segmenter
+from lca.modeling.windows import Size, Window
 from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
 

@@ -1,7 +1,6 @@
 """Where a picture lies on the model's square canvas. Pixels, prompts, targets and masks all go through it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,28 +9,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from lca.modeling.windows import Size, Window
 from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
-
-Size = tuple[int, int]
-"""Height, width."""
-
-
-class Window(NamedTuple):
-    """A rectangle of whole pixels."""
-
-    top: int
-    left: int
-    height: int
-    width: int
-
-    @property
-    def size(self) -> Size:
-        return self.height, self.width
-
-    @property
-    def slices(self) -> tuple[slice, slice]:
-        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from lca.modeling.additions.catalogue import ADDITIONS
 from lca.modeling.backbones.base import Activations, Backbone, Features
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, PADDING, TOP_LEFT
 from lca.modeling.exposure import brighten_canvases
-from lca.modeling.placement import Window
+from lca.modeling.windows import Window
 
 
 class Prompts(NamedTuple):

@@ -1,29 +1,70 @@
-"""Windows of a large picture, in which its small objects are seen at a scale that the model can use."""
+"""Where to look in a large picture, so that its small objects are seen at a scale that the model can use.
+
+SAM gets windows around its prompts, and a detector gets tiles. An ONNX export has a copy of this file, so it imports
+nothing but NumPy.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lca.modeling.placement import Size, Window
-from lca.settings import FULL_SIZE
-
 LEAST_SHRINKING = 2
 """A picture gets windows only if one pass would shrink it more than this, and never if it fits SAM's own size."""
-CLEAR_SHARE, LEAST_CLEAR = 1 / 8, 64
-"""An object is clear in the model's input from this share of its side, but never from fewer pixels than this."""
+CLEAR_SHARE = 1 / 8
+"""An object is clear in the model's input from this share of its side."""
+LEAST_CLEAR = 64
+"""In a small input, it also needs this many pixels."""
 MOST_ENLARGEMENT = 1.6
 """SAM does better on a small object that is enlarged, as a 640 px photograph is by this much."""
 _MARGIN = 0.05  # This share of a window's side is kept clear around each object, as context.
+_SAM_SIZE = 1024
 _TILE_OVERLAP = 0.25
+_SAME_OBJECT_IOU = 0.5
+_SEAM = 0.01  # A box within this share of a tile's side from its edge has been cut by it.
+_LEAST_TRUSTED = 24  # A box of fewer input pixels than this is left to the next, finer tiles.
+
+Size = tuple[int, int]
+"""Height, width."""
 
 Corners = NDArray[np.floating]
 """N x 4: left, top, right, bottom."""
 
 
+class Window(NamedTuple):
+    """A rectangle of whole pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def size(self) -> Size:
+        return self.height, self.width
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+
+class Boxes(NamedTuple):
+    """N detections in one picture, the most confident first."""
+
+    corners: NDArray[np.float32]
+    """N x 4: left, top, right, bottom, in the picture's pixels."""
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    """Indices into the detector's classes."""
+
+    def rows(self, rows: Any) -> "Boxes":
+        return Boxes(self.corners[rows], self.scores[rows], self.labels[rows])
+
+
 def is_large(size: Size, input_size: int) -> bool:
-    return max(size) > max(LEAST_SHRINKING * input_size, FULL_SIZE)
+    return max(size) > max(LEAST_SHRINKING * input_size, _SAM_SIZE)
 
 
 def window_sides(size: Size, input_size: int, enlargement: float = 1) -> list[int]:
@@ -33,6 +74,11 @@ def window_sides(size: Size, input_size: int, enlargement: float = 1) -> list[in
     least = input_size / enlargement
     steps = math.ceil(math.log2(max(size) / least))
     return np.geomspace(max(size), least, steps + 1).round().astype(int).tolist()
+
+
+def smallest_window(size: Size, input_size: int) -> int:
+    """The side of the window in which SAM sees the smallest objects."""
+    return window_sides(size, input_size, MOST_ENLARGEMENT)[-1]
 
 
 def plan_windows(corners: Corners, size: Size, input_size: int) -> list[tuple[Window, list[int]]]:
@@ -89,3 +135,48 @@ def tiles(size: Size, side: int) -> Iterator[Window]:
         for length, part in zip(size, shape, strict=True)
     )
     return (Window(int(top), int(left), *shape) for top in tops for left in lefts)
+
+
+def plan_tiles(size: Size, input_size: int) -> list[Window]:
+    """The whole picture and, if it is large, ever smaller tiles down to the detector's own scale."""
+    return [tile for side in window_sides(size, input_size) for tile in tiles(size, side)]
+
+
+def merge_tiles(found: Sequence[Boxes], size: Size, input_size: int) -> Boxes:
+    """The picture's boxes, from those found in each tile of `plan_tiles`."""
+    plan = plan_tiles(size, input_size)
+    if len(plan) == 1:
+        return found[0]
+    parts = []
+    for tile, boxes in zip(plan, found, strict=True):
+        is_kept = ~_is_cut(boxes.corners, tile, size)
+        if tile.size != plan[-1].size:
+            is_kept &= np.sqrt(_areas(boxes.corners)) * input_size / max(tile.size) >= _LEAST_TRUSTED
+        corners = boxes.corners + np.array([tile.left, tile.top] * 2, np.float32)
+        parts.append(boxes._replace(corners=corners).rows(is_kept))
+    return _suppressed(Boxes(*map(np.concatenate, zip(*parts, strict=True))))
+
+
+def _areas(corners: Corners) -> NDArray[np.floating]:
+    return (corners[:, 2:] - corners[:, :2]).clip(0).prod(1)
+
+
+def _is_cut(corners: Corners, tile: Window, size: Size) -> NDArray[np.bool_]:
+    """Such an object lies whole in a neighbouring tile, or in a larger one."""
+    extent, origin = np.array(tile.size[::-1]), np.array([tile.left, tile.top])
+    at_start = (corners[:, :2] < _SEAM * extent) & (origin > 0)
+    at_end = (corners[:, 2:] > (1 - _SEAM) * extent) & (origin + extent < size[::-1])
+    return (at_start | at_end).any(1)
+
+
+def _suppressed(boxes: Boxes) -> Boxes:
+    """Non-maximum suppression within each class."""
+    boxes = boxes.rows(np.argsort(-boxes.scores, kind="stable"))
+    corners, areas = boxes.corners, _areas(boxes.corners)
+    is_kept = np.ones(len(corners), bool)
+    for row, box in enumerate(corners):
+        if is_kept[row]:
+            shared = _areas(np.hstack([np.maximum(corners[:, :2], box[:2]), np.minimum(corners[:, 2:], box[2:])]))
+            is_same = (shared > _SAME_OBJECT_IOU * (areas + areas[row] - shared)) & (boxes.labels == boxes.labels[row])
+            is_kept[row + 1 :] &= ~is_same[row + 1 :]
+    return boxes.rows(is_kept)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lca.modeling.placement import Framing, Placement, Size, Window
-from lca.modeling.windows import plan_windows
+from lca.modeling.placement import Framing, Placement
+from lca.modeling.windows import Size, Window, plan_windows
 from plap.records import Instance
 from plap.seeding import Draws
 

@@ -18,7 +18,6 @@ from lca.hardware import choose_hardware
 from lca.inference.exports.detector_graphs import write_detector
 from lca.modeling.detector.detector import Detector, Sizing
 from lca.modeling.detector.pretrained import Pretrained
-from lca.modeling.detector.tiling import detect
 from lca.settings import TrainSettings
 from lca.training.detection.batches import DetectorBatches
 from lca.training.order import Order
@@ -58,7 +57,7 @@ def at_own_size(detector, shards):
 def test_a_stock_detector_gives_the_boxes_of_transformers(tiny_detector, demo, family):
     detector = read_detector(tiny_detector(family), CPU)
     pixels = at_own_size(detector, demo[1])
-    boxes = detector.detect(pixels, 0)
+    boxes = detector.detect_in_one_pass(pixels, 0)
     assert_among(boxes, plain_detections(tiny_detector(family), pixels))
     assert (np.diff(boxes.scores) <= 0).all()
     assert "N/A" not in np.array(detector.classes)[boxes.labels]
@@ -172,7 +171,7 @@ def test_the_transformers_export_needs_none_of_our_code(trained_detector, demo, 
     detector = read_detector(trained_detector(family), CPU)
     dark = at_own_size(detector, demo[1]) // 8
     assert_among(
-        detect(detector, dark, 0), plain_detections("plain", runpy.run_path("plain/brighten.py")["brighten"](dark))
+        detector.detect(dark, 0), plain_detections("plain", runpy.run_path("plain/brighten.py")["brighten"](dark))
     )
     assert read_detector("plain", CPU).classes == detector.classes
     with pytest.raises(PlapError, match="--overwrite"):
@@ -186,7 +185,7 @@ def test_the_onnx_graph_gives_our_boxes(trained_detector, demo, family):
     write_detector(detector, Path())
     dark = at_own_size(detector, demo[1]) // 8
     boxes, *others = onnxruntime.InferenceSession("detector.onnx").run(None, {"image": lca.brighten(dark)})
-    assert_among(detect(detector, dark, 0), np.column_stack([boxes * (dark.shape[1::-1] * 2), *others]))
+    assert_among(detector.detect(dark, 0), np.column_stack([boxes * (dark.shape[1::-1] * 2), *others]))
 
 
 def test_a_run_keeps_its_size(demo, tiny_detr):

@@ -21,8 +21,9 @@ from lca.evaluation.scoring import Scoring, score_models
 from lca.hardware import choose_hardware
 from lca.modeling.additions import catalogue
 from lca.modeling.backbones.loading import load_backbone
-from lca.modeling.placement import Framing, Placement, Window
+from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Segmenter
+from lca.modeling.windows import Window
 from lca.protocols import STANDARD
 from plap.lighting import operations
 from plap.pictures.masks import Rle

@@ -15,7 +15,8 @@ from pycocotools.cocoeval import COCOeval
 import lca
 import plap
 from lca.evaluation.average_precision import Tally
-from lca.modeling.detector.detector import Boxes, Detector
+from lca.modeling.detector.detector import Detector
+from lca.modeling.windows import Boxes
 from plap.errors import PlapError
 from plap.pictures.masks import Rle
 
@@ -101,7 +102,7 @@ def sloppy(monkeypatch):
         table = np.array(sorted(rows, key=lambda row: -row[4]), np.float32)
         return Boxes(table[:, :4], table[:, 4], table[:, 5].astype(int)).rows(table[:, 4] >= min_score)
 
-    monkeypatch.setattr(Detector, "detect", detect)
+    monkeypatch.setattr(Detector, "detect_in_one_pass", detect)
     return shards
 
 
@@ -163,7 +164,7 @@ def test_unlabelled_pairs_are_scored_against_the_bright_shot(demo, tiny_detr, sa
         boxes = Boxes(np.float32([[9, 9, 99, 99], [50, 50, 200, 150]]), np.float32([0.9, 0.6]), np.array([1, 3]))
         return boxes.rows((boxes.scores >= min_score) & (pixels.mean() > 40))
 
-    monkeypatch.setattr(Detector, "detect", detect)
+    monkeypatch.setattr(Detector, "detect_in_one_pass", detect)
     evaluation = lca.evaluate("pairs", detector=tiny_detr, **sam)
     assert {(row.condition, row.model): row.box_ap for row in evaluation.average_precision} == pytest.approx(
         {("same", "stock"): 1, ("same", "brightened"): 1, ("dark", "stock"): 0, ("dark", "brightened"): 1}

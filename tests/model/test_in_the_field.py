@@ -20,11 +20,10 @@ from lca.hardware import choose_hardware
 from lca.inference import everything, segmenting
 from lca.inference.prompting import segment_prompts
 from lca.inference.views import View, Viewer
-from lca.modeling.detector.detector import Boxes, Detector
-from lca.modeling.detector.tiling import detect
-from lca.modeling.placement import Framing, Window
+from lca.modeling.detector.detector import Detector
+from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Segmenter
-from lca.modeling.windows import plan_windows, tiles
+from lca.modeling.windows import Boxes, Window, plan_windows, tiles
 from lca.settings import TrainSettings
 from lca.training.batches import Batches
 from lca.training.order import Order
@@ -161,12 +160,12 @@ def test_tiles_find_each_object_once_and_whole(tiny_detr, monkeypatch):
         )
         return Boxes(corners, np.full(len(corners), 0.9, np.float32), np.ones(len(corners), int))
 
-    monkeypatch.setattr(Detector, "detect", squares)
+    monkeypatch.setattr(Detector, "detect_in_one_pass", squares)
     pixels = np.full((900, 1200, 3), 200, np.uint8)
     expected = [[10 + 47 * n, 20 + 17 * n, 24 + 47 * n, 34 + 17 * n] for n in range(24)] + [[300, 500, 700, 880]]
     for value, (x0, y0, x1, y1) in enumerate(expected):
         pixels[y0:y1, x0:x1] = value
-    found = detect(read_detector(tiny_detr, choose_hardware("cpu")), pixels, 0.5)
+    found = read_detector(tiny_detr, choose_hardware("cpu")).detect(pixels, 0.5)
     assert sorted(found.corners.tolist()) == sorted(expected)
 
 

@@ -26,13 +26,15 @@ def exported(tmp_path_factory, trained, trained_detector):
     return folder, run
 
 
-def test_the_runner_gives_what_predict_does_without_our_code(exported, trained_detector, demo):
+@pytest.mark.parametrize("size", [(320, 240), (1100, 200)], ids=["in one pass", "in tiles and windows"])
+def test_the_runner_gives_what_predict_does_without_our_code(exported, trained_detector, demo, size):
     folder, run = exported
-    Image.fromarray(plap.open_shards(demo[1])[0].image.pixels() // 8).save("night.png")
+    Image.fromarray(plap.open_shards(demo[1])[0].image.pixels() // 8).resize(size).save("night.png")
     ours = COCO(
         lca.predict("night.png", model=run, detector=trained_detector(), min_score=0, precision="float32").annotations
     )
     script = "import sys, runpy; sys.modules.update(torch=None, lca=None, plap=None); "
+    script += f"sys.path.append({str(folder)!r}); "
     script += f"runpy.run_path({str(folder / 'segment.py')!r}, run_name='__main__')"
     command = [sys.executable, "-c", script, "night.png", "--min-score", "0", "--out", "masks"]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
@@ -72,22 +74,23 @@ def test_int8_is_smaller_and_gives_like_features(exported, demo):
     assert lowered.stat().st_size < 0.8 * original.stat().st_size
 
 
-def test_float16_and_a_decoder_that_ends_at_the_low_resolution_masks(trained, tiny_sam2, demo):
+def test_float16_and_a_decoder_that_ends_at_the_low_resolution_masks(trained, tiny_sam2, demo, monkeypatch):
     run = trained("night", backbone=tiny_sam2)
     lca.export(run, format="onnx", out="onnx", low_res=True, precision="float16")
     onnx.checker.check_model("onnx/encoder.onnx")
     assert onnx.TensorProto.FLOAT16 in {own.data_type for own in onnx.load("onnx/encoder.onnx").graph.initializer}
     decoder = open_graph(Path("onnx/decoder.onnx"))
     assert [output.name for output in decoder.get_outputs()] == ["iou_predictions", "low_res_masks"]
-    image = Image.fromarray(plap.open_shards(demo[1])[0].image.pixels()[:240, :240] // 8)
-    boxes = [[10, 10, 200, 150], [50, 90, 230, 230], [0, 0, 99, 99]]
+    image = Image.fromarray(plap.open_shards(demo[1])[0].image.pixels()[:240, :240] // 8).resize((1200, 900))
+    boxes = [[50, 50, 1000, 750], [250, 450, 1150, 850], [0, 0, 499, 499], [700, 300, 740, 330]]
+    monkeypatch.syspath_prepend("onnx")
     found = runpy.run_path("onnx/segment.py")["Runner"]()(image, boxes)
     ours = COCO(lca.predict(image, model=run, box=boxes, precision="float32").annotations)
     for own, entry in zip(found, ours.anns.values(), strict=True):
         assert Rle.from_mask(own.mask).iou(Rle.from_coco(entry["segmentation"])) > 0.95
 
 
-@pytest.mark.parametrize("mine", ["segment.py", "detector.onnx"])
+@pytest.mark.parametrize("mine", ["segment.py", "segment_windows.py", "detector.onnx"])
 def test_an_edited_runner_and_a_detector_of_the_users_are_kept(exported, mine):
     folder = Path(shutil.copytree(exported[0], "onnx"))
     description = json.loads((folder / "preprocessing.json").read_text())

@@ -42,7 +42,7 @@ LAYERS = {
         "training",
         "reproduction",
     ],
-    "lca/modeling": ["placement outputs exposure hub", "windows", "backbones detector", "additions", "segmenter"],
+    "lca/modeling": ["windows outputs exposure hub", "placement", "backbones detector", "additions", "segmenter"],
 }
 """A part may import from earlier lines only, so the parts on one line do not know each other."""
 

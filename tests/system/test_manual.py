@@ -64,6 +64,7 @@ def test_the_guide_leads_from_a_daytime_export_to_named_masks_and_onnx(cli, tiny
         cli(f"{line} {shorter.get(line.split()[1], '')}")
     written = json.loads(Path("predictions/annotations/instances_default.json").read_text())
     assert written["annotations"] and [own["name"] for own in written["categories"]] == ["ball", "box", "ring", "star"]
+    monkeypatch.syspath_prepend("onnx")
     runner = runpy.run_path("onnx/segment.py")["Runner"]()
     assert len(runner.detect(Image.open("night-photos/0.png"), 0)[0]) == 12
     assert Path("camera.png").exists() and Path("report.html").exists()

@@ -15,9 +15,9 @@ from lca.hardware import Hardware
 from lca.inference.predictor import Predictor
 from lca.inference.prompting import segment_prompts
 from lca.modeling.detector.classes import class_key
-from lca.modeling.detector.detector import Boxes, Detector
-from lca.modeling.detector.tiling import detect
+from lca.modeling.detector.detector import Detector
 from lca.modeling.exposure import brighten
+from lca.modeling.windows import Boxes
 from plap.grouping import grouped
 from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
@@ -146,7 +146,7 @@ class Survey:
         return found, is_dark
 
     def _scored_boxes(self, detector: Detector, pixels: Pixels, min_score: float) -> Boxes:
-        boxes = detect(detector, pixels, min_score, brighten=False)
+        boxes = detector.detect(pixels, min_score, brighten=False)
         is_scored = np.array([self.category_of(name) is not None for name in detector.classes])
         return boxes.rows(is_scored[boxes.labels])
 

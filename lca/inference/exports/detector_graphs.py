@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from lca.inference.exports.graphs import check_picture, open_graph, save_graph
+from lca.inference.exports.onnx_files import DETECTOR, EXPOSURE
 from lca.modeling.detector.detector import Detector
 from lca.modeling.exposure import brighten, tone_curve
 
-EXPOSURE, DETECTOR = "exposure.onnx", "detector.onnx"
 _COMPARED = 10
 
 

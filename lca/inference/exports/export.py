@@ -1,6 +1,5 @@
 """`lca export`: which files each format has, and the safe replacing of an earlier export."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,15 +7,15 @@ from pathlib import Path
 from lca.checkpoint import read_checkpoint, read_detector
 from lca.hardware import choose_hardware
 from lca.inference.exports import plain_detector, plain_weights
+from lca.inference.exports.onnx_files import ONNX_FILES, is_our_onnx
 from lca.inference.exports.plain_weights import BRIGHTEN, SAM_WEIGHTS, TRANSFORMERS_WEIGHTS
 from lca.inference.predictor import load_segmenter
 from lca.settings import ONNX_PRECISIONS
 from plap.errors import refuse_unused, require, require_choice
 from plap.files import Destination, files_under, user_path
-from plap.text_files import read_json
 
 _FILES = {
-    "onnx": ("encoder.onnx", "decoder.onnx", "exposure.onnx", "detector.onnx", "segment.py", "preprocessing.json"),
+    "onnx": ONNX_FILES,
     "sam": (BRIGHTEN, SAM_WEIGHTS),
     "transformers": (
         BRIGHTEN,
@@ -81,7 +80,7 @@ def _destination(format: str, folder: Path, inputs: Iterable[str | Path | None],
         folder=folder,
         what="an earlier export",
         names=[name for name in _FILES[format] if name not in kept],
-        is_ours=_is_our_onnx if format == "onnx" else plain_weights.is_our_export,
+        is_ours=is_our_onnx if format == "onnx" else plain_weights.is_our_export,
         inputs=[user_path(path) for path in inputs if path],
         overwrite=overwrite,
     )
@@ -93,12 +92,3 @@ def _publish(destination: Destination, write: Callable[[Path], None]) -> list[Pa
     with destination.draft() as draft:
         write(draft)
         return [destination.folder / path.name for path in sorted(draft.iterdir())]
-
-
-def _is_our_onnx(path: Path) -> bool:
-    """The files are known by the description that is written beside them."""
-    description = read_json(path.with_name("preprocessing.json"), "JSON", dict)
-    if path.name == "segment.py":  # A program is there to be edited, and then it is the user's.
-        return description.get("runner_sha256") == hashlib.sha256(path.read_bytes()).hexdigest()
-    marks = {"detector.onnx": "detector", "exposure.onnx": "encoder_brightens"}
-    return marks.get(path.name, "padding_point_after_box") in description

@@ -9,6 +9,8 @@ from typing import Any
 
 from lca.inference.exports import detector_graphs, sam_graphs
 from lca.inference.exports.graphs import lower_precision
+from lca.inference.exports.onnx_files import DESCRIPTION, DETECTOR, ENCODER, PROGRAM_DIGESTS, RUNNER, WINDOWS
+from lca.modeling import windows
 from lca.modeling.detector.detector import Detector
 from lca.modeling.placement import Framing
 from lca.modeling.segmenter import Segmenter
@@ -27,7 +29,7 @@ def write_onnx(
     if precision == "float16":  # Brightening counts more pixels than float16 can, so it is left to its own graph.
         model.brightens = False
     sam_graphs.write_graphs(model, framing, folder, low_res=low_res)
-    lower_precision(folder / sam_graphs.ENCODER, precision)
+    lower_precision(folder / ENCODER, precision)
     iou = sam_graphs.agreement(model, framing, folder)
     require(
         iou >= LEAST_AGREEMENT[precision],
@@ -47,14 +49,16 @@ def write_onnx(
         _write_detector(detector, folder, precision if precision in MOST_BOX_ERROR else "float32")
         description["detector"] = {"classes": detector.classes, **asdict(detector.sizing)}
     runner = Path(__file__).with_name("runner.py").read_bytes()
-    (folder / "segment.py").write_bytes(runner)
-    description["runner_sha256"] = hashlib.sha256(runner).hexdigest()
-    (folder / "preprocessing.json").write_text(json.dumps(description, indent=2) + "\n")
+    runner = runner.replace(windows.__name__.encode(), WINDOWS.removesuffix(".py").encode())
+    for name, source in {RUNNER: runner, WINDOWS: Path(windows.__file__).read_bytes()}.items():
+        (folder / name).write_bytes(source)
+        description[PROGRAM_DIGESTS[name]] = hashlib.sha256(source).hexdigest()
+    (folder / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
 
 
 def _write_detector(detector: Detector, folder: Path, precision: str) -> None:
     detector_graphs.write_detector(detector, folder)
-    lower_precision(folder / detector_graphs.DETECTOR, precision)
+    lower_precision(folder / DETECTOR, precision)
     error = detector_graphs.disagreement(detector, folder)
     require(
         error <= MOST_BOX_ERROR[precision],

@@ -6,6 +6,7 @@ python segment.py photo.jpg --box 120,80,400,360
 
 import argparse
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,10 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
+from lca.modeling.windows import Boxes, Window, merge_tiles, plan_tiles, plan_windows
+
 PROMPTS_AT_A_TIME = 8
+BILINEAR = Image.Resampling.BILINEAR
 
 
 class Found(NamedTuple):
@@ -21,8 +25,17 @@ class Found(NamedTuple):
     score: float
     box: list[float]
     """Left, top, right, bottom."""
-    mask: np.ndarray
-    """H x W bool."""
+    patch: np.ndarray
+    """The mask within `window`. It is empty everywhere else."""
+    window: Window
+    picture_size: tuple[int, int]
+
+    @property
+    def mask(self) -> np.ndarray:
+        """H x W bool."""
+        mask = np.zeros(self.picture_size, bool)
+        mask[self.window.slices] = self.patch
+        return mask
 
 
 class Runner:
@@ -41,63 +54,94 @@ class Runner:
         if image.mode.startswith(("I", "F")):
             raise ValueError("Scale the picture to 8 bits first, by its camera's white level.")
         image = ImageOps.exif_transpose(image).convert("RGB")
-        if boxes is None:
-            names, scores, boxes = self.detect(image, min_score)
-            masks, _ = self.segment(image, boxes)
-        else:
-            masks, scores = self.segment(image, boxes := np.reshape(boxes, (-1, 4)))
-            names = ["object"] * len(boxes)
-        return list(map(Found, names, scores, boxes.tolist(), masks))
+        if boxes is not None:
+            return self.segment(image, np.reshape(boxes, (-1, 4)))
+        corners, scores, labels = self.detect(image, min_score)
+        names = [self.how["detector"]["classes"][label] for label in labels]
+        objects = zip(self.segment(image, corners), names, scores.tolist(), strict=True)
+        return [found._replace(name=name, score=score) for found, name, score in objects]
 
-    def detect(self, image: Image.Image, min_score: float) -> tuple[list[str], list[float], np.ndarray]:
-        how = self.how["detector"]
-        size: Any = how["width"], how["height"]
-        if how["keeps_aspect"]:
-            scale = min(how["height"] / min(image.size), how["width"] / max(image.size))
-            size = tuple(max(32, int(side * scale + 1e-6)) for side in image.size)
-        resized = self.brighten(image).resize(size, Image.Resampling.BILINEAR)
-        fractions, scores, labels = self.graphs["detector"].run(None, {"image": np.asarray(resized)})
-        names = np.array(how["classes"])[labels]
-        is_kept = (scores >= min_score) & (names != "N/A") & (fractions[:, 2:] > fractions[:, :2]).all(1)
-        return names[is_kept].tolist(), scores[is_kept].tolist(), fractions[is_kept] * (image.size * 2)
+    def tone_curve(self, image: Image.Image) -> list[int]:
+        """For `Image.point`. It changes nothing in a picture that is not dark all over."""
+        (curve,) = self.graphs["exposure"].run(None, {"image": np.asarray(image)})
+        return curve.astype(int).tolist() * 3
 
-    def brighten(self, image: Image.Image) -> Image.Image:
+    def detect(self, image: Image.Image, min_score: float) -> Boxes:
         # A large photograph is judged shrunk, which averages the noise out of its highlights.
         reduced = image.reduce(max(1, min(max(image.size) // 1024, *image.size)))
-        (curve,) = self.graphs["exposure"].run(None, {"image": np.asarray(reduced)})
-        return image.point(curve.astype(int).tolist() * 3)
+        image = image.point(self.tone_curve(reduced))
+        size, input_size = (image.height, image.width), max(self._detector_size(image))
+        found = [self._detect_once(_crop(image, tile), min_score) for tile in plan_tiles(size, input_size)]
+        return merge_tiles(found, size, input_size)
 
-    def segment(self, image: Image.Image, boxes: np.ndarray) -> tuple[list[np.ndarray], list[float]]:
-        """Each box's mask and predicted IoU."""
-        if not len(boxes):
-            return [], []
-        how, own = self.how, np.array(image.size)
-        scale = how["size"] / (own if how["resize"] == "stretch" else own.max())
-        size = np.maximum((own * scale + 0.5).astype(int), 1)
-        resized = image.resize(tuple(size), Image.Resampling.BILINEAR)
-        encoder, decoder, side = self.graphs["encoder"], self.graphs["decoder"], how["mask_input_size"]
-        outputs = encoder.run(
-            None, {"image": np.asarray(resized if how["encoder_brightens"] else self.brighten(resized))}
-        )
-        feed = {output.name: value for output, value in zip(encoder.get_outputs(), outputs, strict=True)}
+    def _detector_size(self, image: Image.Image) -> Any:
+        how = self.how["detector"]
+        if not how["keeps_aspect"]:
+            return how["width"], how["height"]
+        scale = min(how["height"] / min(image.size), how["width"] / max(image.size))
+        return tuple(max(32, int(side * scale + 1e-6)) for side in image.size)
+
+    def _detect_once(self, image: Image.Image, min_score: float) -> Boxes:
+        resized = image.resize(self._detector_size(image), BILINEAR)
+        fractions, scores, labels = self.graphs["detector"].run(None, {"image": np.asarray(resized)})
+        is_named = np.array(self.how["detector"]["classes"])[labels] != "N/A"
+        has_area = (fractions[:, 2:] > fractions[:, :2]).all(1)
+        corners = fractions * np.array(image.size * 2, np.float32)
+        return Boxes(corners, scores, labels).rows((scores >= min_score) & is_named & has_area)
+
+    def segment(self, image: Image.Image, corners: np.ndarray) -> list[Found]:
+        """Each box's mask, scored by its predicted IoU."""
+        size, found = (image.height, image.width), {}
+        curve = self.tone_curve(self._resized(image))
+        for window, rows in plan_windows(corners, size, self.how["size"]):
+            resized = self._resized(_crop(image, window))
+            if window.size != size or not self.how["encoder_brightens"]:
+                resized = resized.point(curve)
+            scale = np.divide(resized.size, window.size[::-1])
+            points = (corners[rows].reshape(-1, 2, 2) - [window.left, window.top]) * scale
+            for row, (score, logits) in zip(rows, self._decode(resized, points), strict=True):
+                # The logits cover the model's whole square, at a quarter of its size.
+                patch, place = _restore(logits, window, scale / 4)
+                found[row] = Found("object", score, corners[row].tolist(), patch, place, size)
+        return [found[row] for row in range(len(corners))]
+
+    def _resized(self, image: Image.Image) -> Image.Image:
+        sides = np.array(image.size)
+        scale = self.how["size"] / (sides if self.how["resize"] == "stretch" else sides.max())
+        return image.resize(np.maximum((sides * scale + 0.5).astype(int), 1).tolist(), BILINEAR)
+
+    def _decode(self, resized: Image.Image, points: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+        """The predicted IoU and the low-resolution logits for each of N x 2 x 2 corners."""
+        encoder, decoder, side = self.graphs["encoder"], self.graphs["decoder"], self.how["mask_input_size"]
+        features = encoder.run(None, {"image": np.asarray(resized)})
+        feed = {output.name: value for output, value in zip(encoder.get_outputs(), features, strict=True)}
         feed |= {"mask_input": np.zeros((1, 1, side, side), np.float32), "has_mask_input": np.zeros(1, np.float32)}
         if any(given.name == "orig_im_size" for given in decoder.get_inputs()):
             feed["orig_im_size"] = np.array([2, 2], np.int64)  # Only the low-resolution masks are used here.
 
-        labels = [2, 3, -1] if how["padding_point_after_box"] else [2, 3]
-        points = np.pad(boxes.reshape(-1, 2, 2) * size / own, [(0, 0), (0, len(labels) - 2), (0, 0)]).astype(np.float32)
-        masks, scores = [], []
+        labels = [2, 3, -1] if self.how["padding_point_after_box"] else [2, 3]
+        points = np.pad(points, [(0, 0), (0, len(labels) - 2), (0, 0)]).astype(np.float32)
         for chunk in np.split(points, range(PROMPTS_AT_A_TIME, len(points), PROMPTS_AT_A_TIME)):
             prompts = {"point_coords": chunk, "point_labels": np.tile(labels, (len(chunk), 1)).astype(np.float32)}
             ious, logits = decoder.run(["iou_predictions", "low_res_masks"], feed | prompts)
-            scores += ious[:, 0].tolist()
-            for low_res in logits[:, 0]:
-                # The logits cover the model's whole square, at a quarter of its size.
-                restored = Image.fromarray(low_res).resize(
-                    image.size, Image.Resampling.BILINEAR, (0, 0, size[0] / 4, size[1] / 4)
-                )
-                masks.append(np.asarray(restored) > 0)
-        return masks, scores
+            yield from zip(ious[:, 0].tolist(), logits[:, 0], strict=True)
+
+
+def _crop(image: Image.Image, window: Window) -> Image.Image:
+    return image.crop((window.left, window.top, window.left + window.width, window.top + window.height))
+
+
+def _restore(logits: np.ndarray, window: Window, scale: np.ndarray) -> tuple[np.ndarray, Window]:
+    """The mask at the picture's scale, drawn only around its positive logits, and where in the picture that is."""
+    positive = np.argwhere(logits.T > 0)
+    limits = np.array(window.size[::-1])
+    first, last = (positive.min(0) - 1, positive.max(0) + 2) if len(positive) else (0, 0)
+    start = np.floor(first / scale).clip(0, limits - 1).astype(int)
+    end = np.ceil(last / scale).clip(start + 1, limits).astype(int)
+    source = np.minimum([*start * scale, *end * scale], len(logits))
+    (left, top), (width, height) = start.tolist(), (end - start).tolist()
+    restored = Image.fromarray(logits).resize((width, height), BILINEAR, tuple(source))
+    return np.asarray(restored) > 0, Window(window.top + top, window.left + left, height, width)
 
 
 def main() -> None:
@@ -114,7 +158,7 @@ def main() -> None:
     if options.out:
         options.out.mkdir(parents=True)
     for number, found in enumerate(objects):
-        print(json.dumps({"name": found.name, "score": found.score, "box": found.box, "area": int(found.mask.sum())}))
+        print(json.dumps({"name": found.name, "score": found.score, "box": found.box, "area": int(found.patch.sum())}))
         if options.out:
             Image.fromarray(found.mask).save(options.out / f"{number}.png")
 

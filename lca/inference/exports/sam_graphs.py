@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from lca.inference.exports.graphs import check_picture, open_graph, save_graph
+from lca.inference.exports.onnx_files import DECODER, ENCODER
 from lca.inference.predictor import DropInSam, Predictor
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, FOREGROUND, PADDING, TOP_LEFT
-from lca.modeling.placement import Framing, Placement, Window, pad_to_canvas
+from lca.modeling.placement import Framing, Placement, pad_to_canvas
 from lca.modeling.segmenter import Segmenter
+from lca.modeling.windows import Window
 from plap.pictures.codecs import Pixels
 
-ENCODER, DECODER = "encoder.onnx", "decoder.onnx"
 DECODER_INPUTS = ("point_coords", "point_labels", "mask_input", "has_mask_input", "orig_im_size")
 DECODER_OUTPUTS = ("masks", "iou_predictions", "low_res_masks")
 

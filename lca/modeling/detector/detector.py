@@ -2,37 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
 from lca.hardware import Hardware
+from lca.modeling import exposure
 from lca.modeling.detector.classes import UNUSED_LABEL, class_names, relabel
 from lca.modeling.detector.layers import fold_frozen_norms, keep_heads_in_float32
 from lca.modeling.detector.pretrained import Pretrained
-from lca.modeling.placement import Size
+from lca.modeling.windows import Boxes, Size, merge_tiles, plan_tiles
 from plap.errors import require
 from plap.pictures.codecs import Pixels
+from plap.progress import Progress, silent
 
 _LEAST_SIDE = 32  # A backbone halves its input five times.
-
-
-class Boxes(NamedTuple):
-    """N detections in one picture, the most confident first."""
-
-    corners: NDArray[np.float32]
-    """N x 4: left, top, right, bottom, in the picture's pixels."""
-    scores: NDArray[np.float32]
-    labels: NDArray[np.int64]
-    """Indices into the detector's classes."""
-
-    def rows(self, rows: Any) -> "Boxes":
-        return Boxes(self.corners[rows], self.scores[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -134,9 +122,20 @@ class Detector(nn.Module):
             rows, labels = cells // columns, cells % columns
         return corners.gather(1, rows[..., None].expand(-1, -1, 4)).clamp(0, 1), scores, labels
 
+    def detect(self, pixels: Pixels, min_score: float, *, brighten: bool = True, progress: Progress = silent) -> Boxes:
+        """A large picture is seen in tiles. Exposure is decided once, on the whole of it."""
+        if brighten:
+            pixels = exposure.brighten(pixels)
+        size = pixels.shape[:2]
+        input_size = max(self.sizing.input_size(size))
+        tiles, found = plan_tiles(size, input_size), []
+        for tile in tiles:
+            found.append(self.detect_in_one_pass(pixels[tile.slices], min_score))
+            progress("Detecting", len(found), len(tiles))
+        return merge_tiles(found, size, input_size)
+
     @torch.inference_mode()
-    def detect(self, pixels: Pixels, min_score: float) -> Boxes:
-        """In one pass, on a picture that is exposed already. `tiling.detect` takes any picture."""
+    def detect_in_one_pass(self, pixels: Pixels, min_score: float) -> Boxes:
         image = self.sizing.resize(pixels)
         fractions, scores, labels = (part[0].cpu().numpy() for part in self.candidates(image[None].to(self.device)))
         corners = fractions * np.array(pixels.shape[1::-1] * 2, np.float32)

@@ -13,8 +13,7 @@ from lca.hardware import moved
 from lca.modeling.detector.classes import class_key
 from lca.modeling.detector.detector import Sizing
 from lca.modeling.exposure import brighten
-from lca.modeling.placement import Size, Window
-from lca.modeling.windows import tile_size, window_sides
+from lca.modeling.windows import Size, Window, tile_size, window_sides
 from lca.training.order import Order, Turn
 from plap.records import Instance
 from plap.seeding import Draws
