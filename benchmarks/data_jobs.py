@@ -141,15 +141,15 @@ def loading(setup: Setup) -> Iterator[Row]:
     def reading(shards):
         order = random.Random(0).sample(range(len(shards)), len(shards))
         return lambda: [
-            (own := shards[n]).image.pixels().size + own.variants[n % len(own.variants)].image.pixels().size
+            (sample := shards[n]).image.pixels().size + sample.variants[n % len(sample.variants)].image.pixels().size
             for n in order
         ]
 
     for severity in ("1,2,3", "camera"):
         options = {"root": setup.coco, "split": "val", "severity": severity}
         sets = [
-            plap.generate("coco", store=own, out=setup.scratch / f"{own}-{severity}", **options)["val"]
-            for own in ("recipes", "pixels")
+            plap.generate("coco", store=store, out=setup.scratch / f"{store}-{severity}", **options)["val"]
+            for store in ("recipes", "pixels")
         ]
         ours, theirs = (1e3 * took / len(sets[0]) for took in best_of(setup.repeats + 1, *map(reading, sets)))
         yield Row(f"Loading a pair from recipes, `{severity}`", ours, "from pixels", theirs, "ms")
@@ -171,7 +171,7 @@ def many_shards(setup: Setup) -> Iterator[Row]:
         many = plap.open_shards(out)
         for position in range(0, len(many), originals[0]["samples"]):
             many[position]  # An epoch meets each shard for the first time only once in 64 reads.
-        ours, cached = best_of(setup.repeats, *(partial(_read_at_random, own, 1000) for own in (many, few)))
+        ours, cached = best_of(setup.repeats, *(partial(_read_at_random, shards, 1000) for shards in (many, few)))
         yield Row(f"Random access in 2,000 shards, {layout}", ours, "in 3 shards", cached, "ms an image")
 
 

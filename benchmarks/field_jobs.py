@@ -26,16 +26,15 @@ PRECISIONS = list(dict.fromkeys([str(HARDWARE.dtype).removeprefix("torch."), "fl
 
 
 def _corners(rles: list[Rle]) -> np.ndarray:
-    boxes = np.array([rle.box for rle in rles], float)
-    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+    return np.array([rle.corners for rle in rles], float)
 
 
 def _miou(found: list[Rle], truths: list[Rle]) -> float:
-    return 100 * np.mean([own.iou(truth) for own, truth in zip(found, truths, strict=True)])
+    return 100 * np.mean([rle.iou(truth) for rle, truth in zip(found, truths, strict=True)])
 
 
 def _matched(wanted: list[Rle], found: list[Rle], iou: float) -> int:
-    return sum(any(own.iou(other) >= iou for other in found) for own in wanted)
+    return sum(any(rle.iou(other) >= iou for other in found) for rle in wanted)
 
 
 def _stock(predictor):
@@ -60,7 +59,7 @@ def mosaic(setup: Setup) -> Iterator[Row]:
         took, memory = peak_memory(*command, "--out", out, *options)
 
         written = json.loads((out / "annotations/instances_default.json").read_text())["annotations"]
-        total = sum(Rle.from_coco(own["segmentation"]).iou(truths[own["category_id"] - 1]) for own in written)
+        total = sum(Rle.from_coco(entry["segmentation"]).iou(truths[entry["category_id"] - 1]) for entry in written)
         alone = np.mean([iou for number in range(len(photos)) for iou in own_ious.get(number, ())])
         job = f"{len(truths)} boxes in a {width * height // 10**6}-megapixel mosaic"
         yield Row(job, 100 * total / len(truths), "in their own photographs", alone, "mIoU")
@@ -124,7 +123,10 @@ def _sam2_peer(predictor):
 def many_boxes(setup: Setup) -> Iterator[Row]:
     pixels, truths, _ = inputs.mosaic(setup, 1920, 1080, cell=(384, 270))
     truths = (truths * 4)[:200]
-    corners, predictors = _corners(truths), {own: lca.load(backbone=TINY, precision=own) for own in PRECISIONS}
+    corners, predictors = (
+        _corners(truths),
+        {precision: lca.load(backbone=TINY, precision=precision) for precision in PRECISIONS},
+    )
     peer = _sam2_peer(predictors["float32"])
     theirs, their_time = _timed(lambda: _with_transformers(*peer, pixels, corners))
     their_miou = _miou([Rle.from_mask(mask.numpy()) for mask in theirs], truths)
@@ -142,7 +144,9 @@ def one_box(setup: Setup) -> Iterator[Row]:
             peer = partial(_with_transformers, *_sam2_peer(predictors[-1]), pixels, box)
         else:
             peer = partial(_with_predictor, SamPredictor(_stock(predictors[-1])), pixels, box)
-        *ours, theirs = best_of(2, *(partial(_with_predictor, own, pixels, box) for own in predictors), peer)
+        *ours, theirs = best_of(
+            2, *(partial(_with_predictor, predictor, pixels, box) for predictor in predictors), peer
+        )
         for precision, took in zip(PRECISIONS, ours, strict=True):
             yield Row(f"One box, {name} in {precision}", took, peer_name, theirs, "s")
 
@@ -160,7 +164,7 @@ def onnx_precisions(setup: Setup) -> Iterator[Row]:
         sys.path.append(str(out))
         runner, found, truths = runpy.run_path(str(out / "segment.py"))["Runner"](), [], []
         for pixels, rles in photos:
-            found += [Rle.from_mask(own.mask) for own in runner(Image.fromarray(pixels), _corners(rles))]
+            found += [Rle.from_mask(result.mask) for result in runner(Image.fromarray(pixels), _corners(rles))]
             truths += rles
         (took,) = best_of(2, partial(runner, Image.fromarray(photos[0][0]), [100, 100, 300, 300]))
         figures[precision] = took, _miou(found, truths)

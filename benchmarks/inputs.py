@@ -22,14 +22,16 @@ def photographs(setup: Setup) -> list[Path]:
 def labelled_photographs(setup: Setup) -> list[tuple[np.ndarray, list[Rle]]]:
     """Each one that has objects, with their masks."""
     shards = plap.ingest_pairs("coco", root=setup.coco, split="val", out=setup.scratch / "labelled", workers=1)["val"]
-    return [(sample.image.pixels(), [own.rle for own in sample.objects]) for sample in shards if sample.objects]
+    return [
+        (sample.image.pixels(), [instance.rle for instance in sample.objects]) for sample in shards if sample.objects
+    ]
 
 
 def mosaic(setup: Setup, width: int, height: int, cell: tuple[int, int] = (666, 500)):
     """Landscape photographs in rows, shrunk only if a cell needs it. Also each object's mask, and the photographs."""
     pixels, truths = np.full((height, width, 3), 128, np.uint8), []
     places = list(itertools.product(range(0, height - cell[1] + 1, cell[1]), range(0, width - cell[0] + 1, cell[0])))
-    photos = [own for own in labelled_photographs(setup) if len(own[0]) <= 500][: len(places)]
+    photos = [photo for photo in labelled_photographs(setup) if len(photo[0]) <= 500][: len(places)]
     for (top, left), (photo, rles) in zip(places, photos, strict=True):
         image = Image.fromarray(photo)
         image.thumbnail(cell)

@@ -83,7 +83,7 @@ def predicted_gib(route: str, method: str) -> float:
         with FakeTensorMode(allow_non_fake_inputs=True) as fake, _LiveBytes() as live:
             loss = objective(tree_map_only(torch.Tensor, partial(fake.from_tensor, static_shapes=True), batch))["total"]
             torch.autograd.grad(loss, list(task.model.parameters()), allow_unused=True)
-    frozen, trained = (sum(own.nbytes for own in part.state_dict().values()) for part in (backbone, task.model))
+    frozen, trained = (sum(tensor.nbytes for tensor in part.state_dict().values()) for part in (backbone, task.model))
     # Each trained weight also has AdamW's two moments.
     return (live.peak + frozen + 3 * trained) / 2**30
 

@@ -25,7 +25,10 @@ def main() -> None:
     for location in parser.parse_args().shards:
         figures = defaultdict(list)
         for sample in plap.open_shards(location):
-            for light, picture in [("clean", sample.image), *((own.severity, own.image) for own in sample.variants)]:
+            for light, picture in [
+                ("clean", sample.image),
+                *((variant.severity, variant.image) for variant in sample.variants),
+            ]:
                 figures[light].append(measure(picture.pixels()))
         for light, rows in figures.items():
             resamples = np.random.RandomState(0).randint(len(rows), size=(2000, len(rows)))

@@ -17,6 +17,7 @@ from lca.settings import (
     DEFAULT_DETECTOR,
     DEFAULT_EPOCHS,
     DEFAULT_TEACHER,
+    DETECTOR_EPOCHS,
     DETECTOR_PICTURES,
     IMAGE_IDS,
     METHODS,
@@ -29,6 +30,7 @@ from lca.settings import (
     TrainSettings,
 )
 from plap.errors import needs_extra
+from plap.progress import counted
 
 from . import score_views
 from .options import SpreadOptions, examples, exif_masks_option, options, reading_options
@@ -107,7 +109,7 @@ training_shards_option = option("--shards", metavar="DIR...", multiple=True, req
     "--epochs",
     type=int,
     help=f"Passes over the images.  [default: {DEFAULT_EPOCHS}; or {DEFAULT_CROPS:,} crops; "
-    f"for a detector, a quarter more, and at least {DETECTOR_PICTURES * 5 // 4:,} pictures]",
+    f"for a detector, {DETECTOR_EPOCHS}, and at least {DETECTOR_PICTURES:,} pictures]",
 )
 @option("--batch-size", type=int, help="Pairs in a step.  [default: 4 for each process]")
 @option("--image-size", default=TrainSettings.image_size, help="The longer side of the input, from 128 to 1024.")
@@ -261,7 +263,7 @@ def predict(**settings: Any) -> None:
     """Segment images from a detector, boxes, points or nothing, into a dataset with overlays. It resumes."""
     with progress_bars() as progress:
         made = lca.predict(progress=progress, **settings)
-    say(f"Wrote {made.annotations}: {made.masks:,} masks on {made.images:,} images.")
+    say(f"Wrote {made.annotations}: {counted(made.masks, 'mask')} on {counted(made.images, 'image')}.")
     for reason, count in made.dropped.items():
         say(f"  dropped  {count:,} × {reason}")
 

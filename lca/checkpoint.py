@@ -52,7 +52,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     """The mIoU, or a detector's box AP."""
     trained_on: tuple[str, ...] = ()
     chosen_on: str | None = None
-    """Digests of whole sets' photographs."""
+    """Releases before 0.3.0 had these two digests of whole sets in place of the fingerprints."""
     training_pictures: Fingerprints | None = None
     validation_pictures: Fingerprints | None = None
 
@@ -81,8 +81,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 @torch.no_grad()
 def copy_weights(stored: dict[str, Tensor], weights: dict[str, Tensor]) -> None:
-    """Into a model's own tensors, which must have the same names and shapes."""
-    if {name: own.shape for name, own in stored.items()} != {name: own.shape for name, own in weights.items()}:
+    """Copy stored weights into a model's own tensors, which must have the same names and shapes."""
+    if {name: tensor.shape for name, tensor in stored.items()} != {
+        name: tensor.shape for name, tensor in weights.items()
+    }:
         raise ValueError("its tensors are not those of this model")
     for name, tensor in stored.items():
         weights[name].copy_(tensor)

@@ -4,7 +4,7 @@ import atexit
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -55,6 +55,10 @@ class Hardware:
             return self.workers
         cores = loky.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return max(1, min(12, cores - 1)) if self.is_cuda else 0
+
+    def share(self, positions: Sequence[int]) -> Sequence[int]:
+        """This process's part of some work, which `gather` then puts together."""
+        return positions[self.rank :: self.world_size]
 
     def gather(self, value: T) -> list[T]:
         """Every process's value, by rank."""

@@ -46,9 +46,12 @@ DEFAULT_BACKBONE = "facebook/sam-vit-base"
 DEFAULT_TEACHER = "sam2.1-large"
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 DEFAULT_EPOCHS = 10
-DETECTOR_PICTURES = 2000
+DETECTOR_EPOCHS = 12.5
+DETECTOR_PICTURES = 2500
 """A detector sees at least this many, however small the set."""
 MIN_DETECTION_SCORE = 0.5
+LEAST_SCORED = 0.05
+"""Detections under this add next to nothing to AP, and each costs a pass of SAM's decoder."""
 DEFAULT_CROPS = 12_000
 LEAST_SIZE, FULL_SIZE = 128, 1024
 LARGEST_FRACTION = 1.01
@@ -75,7 +78,7 @@ class TrainSettings:
     blocks: int | None = None
     """How many of the last blocks get an adapter: by default the paper's 2."""
     rank: int = 16
-    """Of the low-rank updates."""
+    """The rank of the night method's updates."""
     protocol: str = "standard"
     image_size: int = FULL_SIZE
     crop_size: int | None = None
@@ -100,7 +103,7 @@ class TrainSettings:
     clean_weight: float | None = None
     """λs: the clean stream's share of the loss, by default 0.5. `night` sees this share of its crops clean: 0.2."""
     consistency_weight: float = 0.1
-    """λc."""
+    """λc: the weight of the difference between the clean picture's mask and the variant's."""
     distillation_weight: float = 1.0
     """For `night` with masks: on matching the stock model, beside 1 for the labels. It is not in the paper."""
     detector_size: int | None = None
@@ -215,7 +218,8 @@ class EvalSettings:
         if self.detector:
             prompted = ["protocol", "full_size", "teacher", "prompt", "image_ids", "instances"]
             refuse_unused("--detector", **changed_fields(self, prompted))
-            require(self.min_score is None or 0 <= self.min_score <= 1, "--min-score must lie between 0 and 1.")
+            is_scored = self.min_score is None or LEAST_SCORED <= self.min_score <= 1
+            require(is_scored, f"--min-score must lie between {LEAST_SCORED} and 1.")
         else:
             refuse_unused("no --detector", **changed_fields(self, ["boxes_only", "min_score"]))
 
@@ -258,6 +262,10 @@ class ReproduceSettings:
         require_choice("--protocol", self.protocol, PROTOCOLS)
         for number in self.table_numbers:
             require_choice("--tables", number, TABLES)
+        require(self.steps is None or self.steps >= 1, "--steps must be at least 1.")
+        require(self.limit is None or self.limit >= 1, "--limit must be at least 1.")
+        if self.image_size is not None:
+            check_image_size(self.image_size)
 
     @cached_property
     def table_numbers(self) -> list[str]:

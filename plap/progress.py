@@ -16,3 +16,7 @@ def readable_size(size: float) -> str:
         if size < 1000 or unit == "TB":
             break
     return f"{size:.1f} {unit}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)

@@ -41,6 +41,8 @@ Box = Sequence[float]
 
 class Detection(CocoAnnotation):
     file_name: str | None = None
+    image_size: tuple[int, int] | None = msgspec.field(default=None, name="_image_size")
+    """The width and height that a whole COCO file gives its image. No results file has a key of that name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,10 +96,11 @@ def read_annotations(path: Path) -> tuple[list[Detection], dict[str, str]]:
     """A whole COCO file's annotations as detections, and its categories' names by id."""
     coco = read_coco_file(path)
     file_names = {key(image.id): image.file_name for image in coco.images}
-    detections = [
-        Detection(**msgspec.structs.asdict(annotation), file_name=file_names.get(key(annotation.image_id)))
-        for annotation in coco.annotations
-    ]
+    sizes = {key(image.id): image.size for image in coco.images}
+    detections = []
+    for annotation in coco.annotations:
+        fields, image_id = msgspec.structs.asdict(annotation), key(annotation.image_id)
+        detections.append(Detection(**fields, file_name=file_names.get(image_id), image_size=sizes.get(image_id)))
     return detections, {key(category.id): str(category.name) for category in coco.categories}
 
 
@@ -130,10 +133,12 @@ def resolve_images(
     resolved: dict[int, list[Detection]] = defaultdict(list)
     for name, (position,) in matches.items():
         resolved[position] += groups[name]
-    strangers = [name for name in groups if name not in matches]
-    unmatched = sum(len(groups[name]) for name in strangers)
-    if strangers:
-        log.warning("%d detections in %s match no image, and are left out:%s", unmatched, path, bullets(strangers, 3))
+    unmatched_names = [name for name in groups if name not in matches]
+    unmatched = sum(len(groups[name]) for name in unmatched_names)
+    if unmatched_names:
+        log.warning(
+            "%d detections in %s match no image, and are left out:%s", unmatched, path, bullets(unmatched_names, 3)
+        )
     return Resolution(readings, dict(resolved), unmatched)
 
 
@@ -164,8 +169,8 @@ def _match_file_names(path: Path, names: list[str], candidates: Sequence[Candida
         if positions := longest_match or by_ending.get(endings[0]):
             matches[name] = sorted(positions)
     require(matches, f"No file_name in {path} is one of the images. To go by ids, pass --image-ids.{bullets(names, 3)}")
-    namesakes = [name for group in grouped(matches, lambda name: matches[name][0]) if len(group) > 1 for name in group]
-    require(not namesakes, f"Several files of {path} could be one image. Keep only the right ones:{bullets(namesakes)}")
+    ambiguous = [name for group in grouped(matches, lambda name: matches[name][0]) if len(group) > 1 for name in group]
+    require(not ambiguous, f"Several files of {path} could be one image. Keep only the right ones:{bullets(ambiguous)}")
     return matches
 
 
@@ -176,7 +181,9 @@ def _choose_reading(
     tried = {reading: _match(list(by_id), candidates, reading) for reading in ([asked] if asked else _DESCRIPTIONS)}
     matching = {reading: matches for reading, matches in tried.items() if matches}
     if not matching:
-        examples = [" or ".join(dict.fromkeys(ids[0] for ids in own.ids.values())) for own in candidates[:3]]
+        examples = [
+            " or ".join(dict.fromkeys(ids[0] for ids in candidate.ids.values())) for candidate in candidates[:3]
+        ]
         raise PlapError(
             f"No image id in {path} matches an image. Its ids begin:{bullets(by_id, 3)}\nThe images are known as:"
             f"{bullets(examples)}\nIf the ids are those of a COCO file, `lca predict` needs it as --annotations."

@@ -16,18 +16,19 @@ from plap.pictures.similarity import SIGNATURE_LENGTH, signature_of
 from plap.progress import Progress
 from plap.shards.reader import ShardSet
 
-_ALIKE, _FLAT = 0.93, 0.03
+_ALIKE = 0.93  # From this cosine between their signatures, two pictures are near-duplicates.
+_FLAT = 0.03  # A smaller gradient than this has no sign.
 _ROWS_AT_A_TIME = 256
 _WORTH_A_PROGRESS_BAR = 500
 
 
 class Fingerprint(NamedTuple):
-    """Of one sample."""
+    """The hashes and the signature of one sample's pictures."""
 
     id: str
     hashes: list[bytes]
-    """Of its clean picture and of each stored variant, less their metadata."""
-    look: bytes
+    """The clean picture and each stored variant are hashed without their metadata."""
+    signature: bytes
     """The clean picture's signature, coarsely, which survives resizing and compression."""
 
 
@@ -39,25 +40,25 @@ class Overlap(NamedTuple):
 
 
 class Fingerprints(msgspec.Struct, frozen=True):
-    """Of many samples, packed for a checkpoint. They hold no names."""
+    """The fingerprints of many samples, packed for a checkpoint. They hold no names."""
 
     hashes: bytes
-    looks: bytes
+    signatures: bytes = msgspec.field(name="looks")
 
     @classmethod
     def of(cls, samples: Sequence[Fingerprint]) -> Self:
         hashes = {digest for sample in samples for digest in sample.hashes}
-        return cls(b"".join(sorted(hashes)), b"".join(sorted({sample.look for sample in samples})))
+        return cls(b"".join(sorted(hashes)), b"".join(sorted({sample.signature for sample in samples})))
 
     def overlap(self, samples: Sequence[Fingerprint]) -> Overlap:
         seen = {self.hashes[start : start + 8] for start in range(0, len(self.hashes), 8)}
         identical = [sample.id for sample in samples if seen.intersection(sample.hashes)]
         others = [sample for sample in samples if seen.isdisjoint(sample.hashes)]
-        seen_looks = _unpack(self.looks)
+        seen_signatures = _unpack(self.signatures)
         similar = []
         for start in range(0, len(others), _ROWS_AT_A_TIME):
             some = others[start : start + _ROWS_AT_A_TIME]
-            likeness = (_unpack(b"".join(sample.look for sample in some)) @ seen_looks.T).max(1)
+            likeness = (_unpack(b"".join(sample.signature for sample in some)) @ seen_signatures.T).max(1)
             similar += [sample.id for sample, cosine in zip(some, likeness, strict=True) if cosine >= _ALIKE]
         return Overlap(identical, similar)
 
@@ -67,9 +68,9 @@ def _pack(signature: NDArray[np.float32]) -> bytes:
     return np.packbits([signature > _FLAT, signature < -_FLAT]).tobytes()
 
 
-def _unpack(looks: bytes) -> NDArray[np.float32]:
+def _unpack(signatures: bytes) -> NDArray[np.float32]:
     """As unit vectors."""
-    bits = np.unpackbits(np.frombuffer(looks, np.uint8)).reshape(-1, 2, SIGNATURE_LENGTH).astype(np.float32)
+    bits = np.unpackbits(np.frombuffer(signatures, np.uint8)).reshape(-1, 2, SIGNATURE_LENGTH).astype(np.float32)
     signs = bits[:, 0] - bits[:, 1]
     return signs / np.maximum(np.linalg.norm(signs, axis=1, keepdims=True), 1)
 
@@ -88,7 +89,7 @@ def take_fingerprints(
     shards: ShardSet, positions: Sequence[int], hardware: Hardware, progress: Progress
 ) -> list[Fingerprint]:
     """Under torchrun each process takes a share and all get the whole."""
-    share = positions[hardware.rank :: hardware.world_size]
+    share = hardware.share(positions)
     found = []
     for fingerprint in prefetch(_Fingerprinter(shards), share, hardware):
         found.append(fingerprint)

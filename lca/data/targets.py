@@ -25,9 +25,14 @@ class Targets:
 
     def visible(self, placement: Placement, least_share: float = 0) -> "Targets":
         """Those of which the placement shows more than `least_share`, each cut to its window."""
-        cut = [Instance(own.category, placement.visible(own.rle), own.is_crowd) for own in self.instances]
+        cut = [
+            Instance(instance.category, placement.visible(instance.rle), instance.is_crowd)
+            for instance in self.instances
+        ]
         shown = [
-            own for own, whole in zip(cut, self.instances, strict=True) if own.rle.area > least_share * whole.rle.area
+            part
+            for part, whole in zip(cut, self.instances, strict=True)
+            if part.rle.area > least_share * whole.rle.area
         ]
         return Targets(size=self.size, instances=tuple(shown), ignore=self.ignore)
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from lca.data.targets import Targets
 from lca.evaluation.average_precision import AveragePrecision, ScoredMask, average_precision
 from lca.evaluation.plan import Plan
-from lca.evaluation.scoring import Scoring
+from lca.evaluation.samples import Scoring
 from plap.pictures.masks import Rle
 from plap.records import Instance
 

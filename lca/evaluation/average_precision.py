@@ -1,9 +1,9 @@
 """AP as COCO defines it, but with no limit on an image's detections."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,22 @@ class AveragePrecision:
     ap: float
     ap50: float
     ap75: float
+
+
+class _Categorised(Protocol):
+    @property
+    def category(self) -> str: ...
+
+
+Found = TypeVar("Found", bound=_Categorised)
+Truth = TypeVar("Truth", bound=_Categorised)
+
+
+def by_category(found: Sequence[Found], truths: Sequence[Truth]) -> Iterator[tuple[str, list[Found], list[Truth]]]:
+    """Each category that a picture has on either side, with its detections and its objects."""
+    for category in sorted({detection.category for detection in found} | {truth.category for truth in truths}):
+        detections = [detection for detection in found if detection.category == category]
+        yield category, detections, [truth for truth in truths if truth.category == category]
 
 
 def mask_ious(found: Sequence[Rle], truths: Sequence[Rle], is_crowd: Sequence[bool]) -> NDArray[np.float64]:
@@ -77,13 +93,13 @@ class Tally:
         self.objects[image] += len(is_crowd) - sum(is_crowd)
 
     def object_counts(self, weights: NDArray[np.floating]) -> NDArray[np.float64]:
-        """R, for R x images weights."""
+        """The number of objects in each of R resamples, for R x images weights."""
         return weights[:, list(self.objects)] @ np.array(list(self.objects.values()), float)
 
     def counts(self, outcome: int, min_score: float, weights: NDArray[np.floating]) -> NDArray[np.float64]:
-        """R: how many detections of at least this score have this outcome at an IoU of 0.5."""
+        """For each resample, how many detections of at least this score have this outcome at an IoU of 0.5."""
         detections = zip(self.images, self.scores, self.outcomes, strict=True)
-        images = [image for image, score, own in detections if score >= min_score and own[0] == outcome]
+        images = [image for image, score, by_iou in detections if score >= min_score and by_iou[0] == outcome]
         return weights @ np.bincount(np.array(images, int), minlength=weights.shape[1])
 
     def average_precision(self, weights: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -97,9 +113,9 @@ class Tally:
         for start in range(0, len(weights), chunk):
             rows = slice(start, start + chunk)
             for column, ranked in enumerate(outcomes.T):
-                counted = ranked != IGNORED
-                is_hit = ranked[counted] == TRUE_POSITIVE
-                areas[rows, column] = _area_under_curve(weights[rows][:, images[counted]], is_hit, objects[rows])
+                is_scored = ranked != IGNORED
+                is_hit = ranked[is_scored] == TRUE_POSITIVE
+                areas[rows, column] = _area_under_curve(weights[rows][:, images[is_scored]], is_hit, objects[rows])
         return np.where(objects[:, None] > 0, areas, np.nan)
 
 
@@ -119,10 +135,9 @@ def average_precision(pictures: Iterable[tuple[Sequence[Instance], Sequence[Scor
     """Mask AP at each of `IOU_THRESHOLDS`, as a mean over the categories that have objects."""
     tallies: dict[str, Tally] = defaultdict(Tally)
     for instances, masks in pictures:
-        for category in sorted({own.category for own in instances} | {own.category for own in masks}):
-            found = sorted((mask for mask in masks if mask.category == category), key=lambda mask: -mask.score)
-            truths = [own for own in instances if own.category == category]
-            is_crowd = [own.is_crowd for own in truths]
-            ious = mask_ious([mask.rle for mask in found], [own.rle for own in truths], is_crowd)
+        ranked = sorted(masks, key=lambda mask: -mask.score)
+        for category, found, truths in by_category(ranked, instances):
+            is_crowd = [truth.is_crowd for truth in truths]
+            ious = mask_ious([mask.rle for mask in found], [truth.rle for truth in truths], is_crowd)
             tallies[category].add(0, [mask.score for mask in found], ious, is_crowd)
     return np.nanmean([tally.average_precision(np.ones((1, 1)))[0] for tally in tallies.values()], axis=0)

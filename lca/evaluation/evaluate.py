@@ -16,8 +16,9 @@ from lca.evaluation.detection.evaluate import evaluate_detectors
 from lca.evaluation.detection.outcome import DetectorEvaluation
 from lca.evaluation.outcome import DARK_LUMA, Evaluation
 from lca.evaluation.plan import Plan, make_plan
+from lca.evaluation.samples import Scoring
 from lca.evaluation.score_files import ScoreFiles, check_score_files, to_parquet
-from lca.evaluation.scoring import Scoring, score_models
+from lca.evaluation.scoring import score_models
 from lca.evaluation.summary import BRIGHTENED, FULL_SIZE_STOCK, STOCK, summarise
 from lca.evaluation.teacher import label
 from lca.hardware import Hardware, choose_hardware, explaining_memory

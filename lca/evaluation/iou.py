@@ -38,7 +38,7 @@ class IouScorer:
         return self.placement.restore(logits, self.size)[:, 0] > 0
 
     def ious(self, masks: Tensor, rows: slice) -> Tensor:
-        """Of the masks for the objects in `rows`."""
+        """The IoU of each mask with its object in `rows`."""
         if self._all_truths is None:
             truths = self._draw([instance.rle for instance in self.objects[rows]])
         else:
@@ -49,7 +49,7 @@ class IouScorer:
         return _count(intersection) / _count(union).clamp(min=1)
 
     def ious_of(self, masks: list[Rle]) -> list[float]:
-        """Of one finished mask for each object."""
+        """The same for one finished mask of each object."""
         if self.is_whole_picture and not self.ignore:  # Run lengths are compared without being drawn.
             return [mask.iou(truth.rle) for mask, truth in zip(masks, self.objects, strict=True)]
         return torch.cat([self.ious(self._draw(masks[rows]), rows) for rows in self.chunks()]).tolist()

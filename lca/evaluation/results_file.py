@@ -1,7 +1,7 @@
 """Scoring another model's COCO results file on the same shards."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +22,11 @@ from lca.data.detections import (
 )
 from lca.evaluation.average_precision import ScoredMask, mask_ious
 from lca.evaluation.iou import IouScorer
-from lca.evaluation.scoring import CLEAN_VIEW, SCHEMA, Scoring
+from lca.evaluation.samples import CLEAN_VARIANT, Scoring
+from lca.evaluation.scoring import SCHEMA
 from lca.evaluation.summary import STOCK
 from lca.hardware import Hardware
+from lca.modeling.detector.classes import class_key
 from plap.errors import PlapError, bullets, require
 from plap.pictures.masks import Rle
 from plap.records import CLEAN, Instance, Sample
@@ -35,7 +37,7 @@ from plap.sources.coco.document import key
 from plap.sources.coco.segmentation import parse_segmentation, rasterise
 
 
-class Picture(NamedTuple):
+class ListedPicture(NamedTuple):
     """One of a set's pictures, as far as a results file needs to know it."""
 
     position: int
@@ -47,7 +49,7 @@ class Picture(NamedTuple):
     candidate: Candidate
 
 
-def list_pictures(shards: ShardSet) -> list[Picture]:
+def list_pictures(shards: ShardSet) -> list[ListedPicture]:
     """The pictures that another model can have been run on: the clean ones, and the variants of COCO-JSON shards."""
     stored: list[list[dict[str, Any]]] = []
     if shards.manifest.layout == "coco":
@@ -56,7 +58,7 @@ def list_pictures(shards: ShardSet) -> list[Picture]:
         ]
     pictures = []
     for position, sample in enumerate(shards):
-        views = [(CLEAN_VIEW, CLEAN, _source_names(sample))]
+        views = [(CLEAN_VARIANT, CLEAN, _source_names(sample))]
         views += [(number, variant.severity, {}) for number, variant in enumerate(sample.variants) if stored]
         boxes = [instance.rle.box for instance in sample.instances]
         for place, (variant, condition, ids) in enumerate(views):
@@ -66,7 +68,7 @@ def list_pictures(shards: ShardSet) -> list[Picture]:
                 ids = {"shards": [str(image["id"])]} | ids | {FILE_NAMES: file_names}
             candidate = Candidate(ids=ids, label_boxes=boxes)
             pictures.append(
-                Picture(position, variant, condition, sample.width, sample.height, sample.instances, candidate)
+                ListedPicture(position, variant, condition, sample.width, sample.height, sample.instances, candidate)
             )
     return pictures
 
@@ -81,7 +83,9 @@ def _source_names(sample: Sample) -> dict[str, list[str]]:
 class ResultsFile:
     """Making one reads and checks the whole file, so that a bad mask cannot stop an evaluation at its end."""
 
-    def __init__(self, path: str | Path, shards: ShardSet, pictures: list[Picture], image_ids: str | None) -> None:
+    def __init__(
+        self, path: str | Path, shards: ShardSet, pictures: list[ListedPicture], image_ids: str | None
+    ) -> None:
         self.path, self.shards = annotation_file(path), shards
         detections, names = (
             (read_detections(self.path), None) if is_results_file(self.path) else read_annotations(self.path)
@@ -94,45 +98,52 @@ class ResultsFile:
         resolved = resolve_images(self.path, detections, [picture.candidate for picture in pictures], image_ids)
         self.unmatched = resolved.unmatched
         # A model that was only given the clean pictures has not failed on the others.
-        self.covers_variants = any(pictures[place].variant != CLEAN_VIEW for place in resolved.detections)
-        self.pictures = [picture for picture in pictures if self.covers_variants or picture.variant == CLEAN_VIEW]
+        self.covers_variants = any(pictures[place].variant != CLEAN_VARIANT for place in resolved.detections)
+        self.pictures = [picture for picture in pictures if self.covers_variants or picture.variant == CLEAN_VARIANT]
         categories = self._categories(detections, {"shards"} if self.covers_variants else set(resolved.readings), names)
         self.masks: dict[tuple[int, int], list[ScoredMask]] = {}
         for place, found in resolved.detections.items():
             picture = pictures[place]
-            self.masks[picture.position, picture.variant] = [
-                ScoredMask(categories[key(entry.category_id)], rle, 1.0 if entry.score is None else entry.score)
-                for entry in found
-                if (rle := self._mask(entry, picture))
-            ]
+            masks = self.masks[picture.position, picture.variant] = []
+            for entry in found:
+                if (category := categories.get(key(entry.category_id))) is None:
+                    self.dropped["mask of a class that the shards lack"] += 1
+                elif rle := self._mask(entry, picture):
+                    masks.append(ScoredMask(category, rle, 1.0 if entry.score is None else entry.score))
 
     def _categories(
         self, detections: list[Detection], readings: set[str], names: dict[str, str] | None
-    ) -> dict[str, str]:
+    ) -> Mapping[str, str | None]:
         """A file takes its category ids from where it took its image ids, unless it gives their names."""
         categories = self.shards.manifest.categories
         tables = []
         if "shards" in readings:
             tables.append({str(category.id): category.name for category in categories})
         if readings != {"shards"}:
-            tables.append({name: own.name for own in categories for name in own.source_ids or [str(own.id)]})
+            tables.append(
+                {name: category.name for category in categories for name in category.source_ids or [str(category.id)]}
+            )
         if names:
-            known = {category.name for category in categories}
-            named = {category_id: name for category_id, name in names.items() if name in known}
+            known = {class_key(category.name): category.name for category in categories}
+            known |= {category.name: category.name for category in categories}
+            matched = {
+                category_id: known.get(name) or known.get(class_key(name)) for category_id, name in names.items()
+            }
+            if any(matched.values()):  # A detector may also know classes that the set does not label.
+                return matched
             # `lca predict` calls a detector's categories by their ids if it was given no names.
-            tables = [
-                named or {category_id: tables[-1][name] for category_id, name in names.items() if name in tables[-1]}
-            ]
+            tables = [{category_id: tables[-1][name] for category_id, name in names.items() if name in tables[-1]}]
         used = {key(detection.category_id) for detection in detections}
         table = min(tables, key=lambda table: len(used - table.keys()))
         unknown = sorted(used - table.keys())
         require(not unknown, f"{self.path} uses category ids that the shards do not have:{bullets(unknown)}")
         return table
 
-    def _mask(self, entry: Detection, picture: Picture) -> Rle | None:
+    def _mask(self, entry: Detection, picture: ListedPicture) -> Rle | None:
         try:
             rle = rasterise(parse_segmentation(entry.segmentation), picture.width, picture.height, self.dropped)
-            if rle and (rle.width, rle.height) != (picture.width, picture.height):
+            # A polygon has no size of its own, but a whole COCO file gives its image's.
+            if rle and {(rle.width, rle.height), entry.image_size} - {(picture.width, picture.height), None}:
                 raise ValueError(f"the size is not the image's {picture.width}×{picture.height}")
         except (ValueError, OverflowError) as error:
             raise PlapError(f"{self.path} has a mask for image {entry.image_id} where {error}.") from error
@@ -141,7 +152,7 @@ class ResultsFile:
     def score(self, name: str, scores: pa.Table, scoring: Scoring, hardware: Hardware) -> pa.Table:
         """Rows like the stock model's. The file had no prompts, so it stands under each kind alike."""
         stock = scores.filter(pc.field("model") == STOCK)
-        stock = stock if self.covers_variants else stock.filter(pc.field("variant") == CLEAN_VIEW)
+        stock = stock if self.covers_variants else stock.filter(pc.field("variant") == CLEAN_VARIANT)
         first_kind = stock["prompt"][0].as_py()
         matches: dict[tuple[int, int], list[dict[str, Any]]] = {}
         rows = []
@@ -165,7 +176,7 @@ def _match(sample: Sample, found: list[ScoredMask], scoring: Scoring, hardware: 
 
 def pair_up(objects: Sequence[Instance], found: Sequence[ScoredMask]) -> list[ScoredMask | None]:
     """Each object's mask: one to one within a category, the largest overlap first."""
-    ious = mask_ious([own.rle for own in found], [own.rle for own in objects], [False] * len(objects))
+    ious = mask_ious([mask.rle for mask in found], [mask.rle for mask in objects], [False] * len(objects))
     rows, columns = np.nonzero(ious)
     chosen: list[ScoredMask | None] = [None] * len(objects)
     used = set()

@@ -81,9 +81,13 @@ class Bootstrap:
         for resample in self.weights[1:]:
             resample[:] = np.bincount(random.randint(images, size=images), minlength=images)
 
+    def weights_for(self, images: int) -> NDArray[np.float32]:
+        """A row for the images as they are, then one for each resample if there are enough for an interval."""
+        return self.weights if images >= LEAST_IMAGES else self.weights[:1]
+
     def means(self, totals: Totals) -> Means:
         """The mean IoU of the images as they are, then of each resample if there are enough of them."""
-        weights = self.weights if np.count_nonzero(totals[1]) >= LEAST_IMAGES else self.weights[:1]
+        weights = self.weights_for(int(np.count_nonzero(totals[1])))
         sums, counts = (weights @ totals.T.astype(np.float32)).T.astype(float)
         sums[0], counts[0] = totals.sum(1)
         return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)

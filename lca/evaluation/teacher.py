@@ -58,7 +58,7 @@ def label(
 ) -> TeacherTargets:
     """Each picture is labelled once: its masks are kept under the digests of the picture and of the teacher."""
     folder = labels_folder() / f"{teacher.backbone.base.digest}-{_RULE}"
-    share = positions[hardware.rank :: hardware.world_size]
+    share = hardware.share(positions)
     counts = {}
     for done, position in enumerate(share, 1):
         sample = shards[position]

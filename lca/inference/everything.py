@@ -1,7 +1,7 @@
 """Masks with no prompt: click on a grid, and keep the masks that are confident, stable and new.
 
 The thresholds are those of SAM's own generator. Here they are applied to the low-resolution logits, only the masks
-that survive are drawn at the picture's size, and a point that a confident mask already explains is not clicked.
+that survive are drawn at the picture's size, and a point that an earlier click already explains is not clicked.
 """
 
 import math
@@ -22,9 +22,11 @@ from lca.settings import FULL_SIZE
 from plap.progress import Progress, silent
 
 SAME_BOX_IOU = 0.7
-_CLOSE_CALL = 0.03
-ALIKE = 0.7
+ALIKE_IN_A_MASK = 0.6
 """Two points whose features have this cosine, within one confident mask, are taken to select the same masks."""
+ALIKE_NEARBY = 0.85
+"""A point with this cosine to a neighbour that gave no mask is taken to give none either."""
+_NEARBY = 2.2  # Neighbours are at most this many steps of the grid apart.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +61,9 @@ def segment_everything(viewer: Viewer, thresholds: Thresholds, progress: Progres
     view = viewer.view(viewer.whole)
     points = _grid(view, thresholds.points_per_side).to(viewer.hardware.device)
     columns, rows = (points * (LOGITS_PER_CELL / CELL)).long().T
-    embedding = view.features[0][0, :, rows // LOGITS_PER_CELL, columns // LOGITS_PER_CELL].T
-    looks = F.normalize(embedding - embedding.mean(0), dim=1)
+    embeddings = view.features[0][0, :, rows // LOGITS_PER_CELL, columns // LOGITS_PER_CELL].T
+    embeddings = F.normalize(embeddings - embeddings.mean(0), dim=1)
+    grid_step = max(view.placement.target.size) / thresholds.points_per_side
 
     kept: list[_Candidate] = []
     waiting = torch.ones(len(points), dtype=torch.bool, device=points.device)
@@ -69,10 +72,14 @@ def segment_everything(viewer: Viewer, thresholds: Thresholds, progress: Progres
         waiting[clicked] = False
         by_click = _click(viewer, view, points[clicked], thresholds)
         for click, candidates in zip(clicked, by_click, strict=True):
+            cosines = embeddings @ embeddings[click]
             if candidates:
                 smallest = min(candidates, key=lambda candidate: candidate.area)
-                waiting &= ~((smallest.logits[rows, columns] > 0) & (looks @ looks[click] > ALIKE))
-        kept = _suppressed([*kept, *(candidate for own in by_click for candidate in own)])
+                waiting &= ~((smallest.logits[rows, columns] > 0) & (cosines > ALIKE_IN_A_MASK))
+            else:
+                distances = (points - points[click]).abs().amax(1)
+                waiting &= ~((distances < _NEARBY * grid_step) & (cosines > ALIKE_NEARBY))
+        kept = _suppressed([*kept, *(candidate for candidates in by_click for candidate in candidates)])
         progress("Clicking", len(points) - int(waiting.sum()), len(points))
     return [(view.mask(candidate.logits, view.grid), candidate.score) for candidate in kept]
 
@@ -98,19 +105,20 @@ def _click(viewer: Viewer, view: View, points: Tensor, thresholds: Thresholds) -
                 continue
             on_picture = logits[:height, :width]
             mask = on_picture > 0
-            if mask.any() and _is_stable(on_picture, thresholds.min_stability):
-                by_click[row].append(_Candidate(logits.clone(), score, _box(mask), int(mask.count_nonzero())))
+            if not (area := int(mask.count_nonzero())):
+                continue
+            stability = _stability(on_picture)
+            if abs(stability - thresholds.min_stability) < _stability_error(area):
+                restored, _, _ = view.at_most_canvas_size.restore_above(-1, logits, view.grid)
+                stability = _stability(restored)
+            if stability >= thresholds.min_stability:
+                by_click[row].append(_Candidate(logits.clone(), score, _box(mask), area))
     return by_click
 
 
-def _is_stable(logits: Tensor, least: float) -> bool:
-    """Few logits make a small mask's areas coarse, so a close call is judged again at the canvas's resolution."""
-    stability = _stability(logits)
-    if abs(stability - least) < _CLOSE_CALL:
-        left, top, right, bottom = map(int, _box(logits > -1))
-        around = logits[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1]
-        stability = _stability(F.interpolate(around[None, None], scale_factor=CELL / LOGITS_PER_CELL, mode="bilinear"))
-    return stability >= least
+def _stability_error(area: int) -> float:
+    """How far the stability of this many logits can lie from that of the drawn mask, which decides a close call."""
+    return 0.01 + 0.7 / math.sqrt(area)
 
 
 def _stability(logits: Tensor) -> float:

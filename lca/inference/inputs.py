@@ -166,7 +166,9 @@ def _list_images(given: list[Any]) -> Source:
     items: list[Item] = []
     for place, image in enumerate(given):
         if place in listings:
-            items += [FolderItem(ids[own.files[0]], own.files, names[own.files[0]]) for own in listings[place].items]
+            items += [
+                FolderItem(ids[item.files[0]], item.files, names[item.files[0]]) for item in listings[place].items
+            ]
         else:
             require(
                 not isinstance(image, ShardSet), "Score shards with `lca evaluate`, or pass their samples' `.image`."

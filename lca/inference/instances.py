@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lca.checkpoint import read_detector
-from lca.hardware import Hardware
 from lca.inference.predictor import Predictor, load
 from lca.inference.prompting import segment_prompts
 from lca.modeling.detector.classes import UNUSED_LABEL, class_key
@@ -93,8 +92,7 @@ def load_detector(
     They are the arguments of `lca.load`, but dark pictures are brightened unless `brighten` is False.
     """
     predictor = as_predictor(model, options)
-    hardware = Hardware(predictor.device, predictor.segmenter.backbone.dtype)
-    return InstanceSegmenter(read_detector(detector, hardware), predictor)
+    return InstanceSegmenter(read_detector(detector, predictor.segmenter.backbone.hardware), predictor)
 
 
 def as_predictor(model: str | Path | Predictor | None, options: dict[str, Any]) -> Predictor:

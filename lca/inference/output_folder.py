@@ -42,10 +42,10 @@ class Prediction(NamedTuple):
 def check_folder(folder: Path, inputs: list[Path], settings: PredictSettings) -> tuple[Ledger, Destination]:
     ledger = Ledger(folder, PREDICTIONS_MARK, "an earlier prediction")
     # The other format's files are cleared away only if we wrote them. The listing is named last, so it appears last.
-    formats = [own for own, listing in LISTINGS.items() if own != settings.format and ledger.lists(listing)]
+    formats = [format for format, listing in LISTINGS.items() if format != settings.format and ledger.lists(listing)]
     names = ["images", "overlays"]
-    for own in [*formats, settings.format]:
-        names += ["annotations" if own == "coco" else "labels", LISTINGS[own]]
+    for format in [*formats, settings.format]:
+        names += ["annotations" if format == "coco" else "labels", LISTINGS[format]]
     return ledger, ledger.destination(names, inputs, settings.overwrite)
 
 
@@ -61,7 +61,9 @@ class PredictionWriter:
         self._video: VideoWriter | None = None
 
         image_ids = {item.image.id for item in source.items if isinstance(item, CocoItem)}
-        self._keeps_ids = len(image_ids) == len(source.items) and all(isinstance(own, int) for own in image_ids)
+        self._keeps_ids = len(image_ids) == len(source.items) and all(
+            isinstance(image_id, int) for image_id in image_ids
+        )
         licenses = source.credit.get("licenses", [])
         header = CocoDocument(
             info={"description": self.description, "source": source.credit.get("info")},
@@ -100,7 +102,9 @@ class PredictionWriter:
         if self._coco:
             self._add_coco(self._coco, item, file_name, photo, predictions)
         else:
-            objects = [(self._yolo_classes.index(self._name(own)), own.rle) for own in predictions if not own.is_crowd]
+            objects = [
+                (self._yolo_classes.index(self._name(found)), found.rle) for found in predictions if not found.is_crowd
+            ]
             self._write(f"labels/{item.id}.txt", label_text(objects, self._polygon_loss))
 
     def _add_coco(
@@ -110,10 +114,10 @@ class PredictionWriter:
         image_id = listed.id if listed and self._keeps_ids else self.images
         extra = {"license": listed.license} if listed and listed.license is not None else {}
         coco.document.add_image(image_id, file_name, photo.header.width, photo.header.height, **extra)
-        for number, own in enumerate(predictions, self.masks - len(predictions) + 1):
-            category_id = self.categories[own.category_id]["id"]
+        for number, found in enumerate(predictions, self.masks - len(predictions) + 1):
+            category_id = self.categories[found.category_id]["id"]
             coco.document.add_annotation(
-                number, category_id, mask_fields(own.rle), own.is_crowd, score=round(own.score, 4)
+                number, category_id, mask_fields(found.rle), found.is_crowd, score=round(found.score, 4)
             )
         coco.flush()
 
@@ -133,11 +137,13 @@ class PredictionWriter:
 
     def _overlay(self, photo: Photo, predictions: list[Prediction]) -> Pixels:
         largest_first = sorted(predictions, key=lambda prediction: -prediction.rle.area)
-        captions = [f"{self._name(own)} {own.score:.2f}" for own in largest_first]
+        captions = [f"{self._name(found)} {found.score:.2f}" for found in largest_first]
         # Where there are classes, each has one colour, which also keeps a video from flickering.
-        hues = [self.categories[own.category_id]["id"] for own in largest_first] if len(self.categories) > 1 else None
+        hues = (
+            [self.categories[found.category_id]["id"] for found in largest_first] if len(self.categories) > 1 else None
+        )
         backdrop = for_viewing(shrink(photo.pixels(), _OVERLAY_SIDE))
-        return overlay(backdrop, [own.rle for own in largest_first], captions, hues)
+        return overlay(backdrop, [found.rle for found in largest_first], captions, hues)
 
     def _write(self, name: str, data: bytes) -> None:
         self.hashes |= write_file(self.draft, name, data)

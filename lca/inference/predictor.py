@@ -40,7 +40,7 @@ class _ImageEncoder(nn.Module):
         self.img_size = segmenter.backbone.image_size
 
     def forward(self, placed: _Placed) -> Tensor:
-        with Hardware(placed.canvases.device, self.backbone.dtype).autocast():
+        with self.backbone.hardware.autocast():
             embedding, *finer = self.segmenter.encode(self.segmenter.expose(placed.canvases))
         # SamPredictor keeps one tensor for an image, so whatever else the decoder needs rides on it.
         carrier: Any = embedding.float().contiguous()

@@ -34,13 +34,12 @@ def segment_prompts(
     if not is_large(viewer.size, viewer.framing.image_size):
         return masks
     # A click does not say how large its object is, so the first pass finds that out.
-    extents = np.array([_extent(rle, own) for (rle, _), own in zip(masks, points, strict=True)])
+    extents = np.array([_extent(rle, clicked) for (rle, _), clicked in zip(masks, points, strict=True)])
     return _in_windows(viewer, extents, corners, points, progress, whole_masks=masks)
 
 
 def _extent(rle: Rle, points: np.ndarray) -> list[float]:
-    x, y, width, height = rle.box
-    corners = np.array([[x, y], [x + width, y + height]] if rle.area else []).reshape(-1, 2)
+    corners = np.reshape(rle.corners if rle.area else (), (-1, 2))
     covered = np.concatenate([corners, points[points[:, 2] > 0, :2]])
     return [*covered.min(0), *covered.max(0)]
 
@@ -59,7 +58,9 @@ def _in_windows(
         if whole_masks and window == viewer.whole:
             masks = (whole_masks[row] for row in rows)
         else:
-            masks = _decode(viewer, viewer.view(window), *(own[rows] if len(own) else own for own in (corners, points)))
+            masks = _decode(
+                viewer, viewer.view(window), *(part[rows] if len(part) else part for part in (corners, points))
+            )
         for row, mask in zip(rows, masks, strict=True):
             found[row] = mask
             progress("Segmenting", len(found), len(extents))

@@ -1,12 +1,11 @@
 """One encoded window of a picture. A mask is only ever computed and held where it lies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from lca.hardware import Hardware
 from lca.modeling.backbones.base import Features
 from lca.modeling.exposure import tone_curve
 from lca.modeling.placement import Framing, Placement
@@ -34,20 +33,31 @@ class View:
 
     def mask(self, logits: Tensor, cells: Window) -> Rle:
         """From the h x w logits of some features. It is what restoring the whole canvas would give there."""
+        restored, top, left = self.restore_above(0, logits, cells)
+        return Rle.from_window((restored > 0).cpu().numpy(), top, left, *self.picture_size)
+
+    def restore_above(self, floor: float, logits: Tensor, cells: Window) -> tuple[Tensor, int, int]:
+        """The logits at the picture's scale, in a box that holds all those above `floor`; and its top and left."""
         spans, weights, starts = [], [], []
         for axis, all_weights in enumerate(self._restoring_weights):
-            positive = (logits > 0).any(1 - axis).cpu().nonzero()[:, 0].tolist() or [0]
-            # The mask's edge lies between its last positive logit and the next one.
-            span = slice(max(positive[0] - 1, 0), min(positive[-1] + 2, logits.shape[axis]))
-            own_weights = all_weights[LOGITS_PER_CELL * cells[axis] :][span]
-            # Only the pixels that these logits decide alone are drawn. No other can be positive.
-            pixels = (own_weights.sum(0) > 0.999).nonzero()[:, 0]
+            above = (logits > floor).any(1 - axis).cpu().nonzero()[:, 0].tolist() or [0]
+            # The box's edge lies between the last logit above the floor and the next one.
+            span = slice(max(above[0] - 1, 0), min(above[-1] + 2, logits.shape[axis]))
+            span_weights = all_weights[LOGITS_PER_CELL * cells[axis] :][span]
+            # Only the pixels that these logits decide alone are drawn. No other can be above the floor.
+            pixels = (span_weights.sum(0) > 0.999).nonzero()[:, 0]
             spans.append(span)
-            weights.append(own_weights[:, pixels].to(logits.device))
+            weights.append(span_weights[:, pixels].to(logits.device))
             starts.append(self.placement.source[axis] + sum(pixels[:1].tolist()))
-        # Run lengths go down the columns, so the mask is computed transposed.
-        transposed = weights[1].T @ (logits[spans[0], spans[1]].T @ weights[0]) > 0
-        return Rle.from_window(transposed.cpu().numpy().T, starts[0], starts[1], *self.picture_size)
+        # Run lengths go down the columns, so the result is computed column by column.
+        transposed = weights[1].T @ (logits[spans[0], spans[1]].T @ weights[0])
+        return transposed.T, starts[0], starts[1]
+
+    @cached_property
+    def at_most_canvas_size(self) -> "View":
+        """The same features, as if of a picture that the canvas did not have to shrink."""
+        height, width = map(min, self.placement.source.size, self.placement.target.size)
+        return View(replace(self.placement, source=Window(0, 0, height, width)), self.features, (height, width))
 
     @cached_property
     def _restoring_weights(self) -> list[Tensor]:
@@ -61,7 +71,7 @@ class Viewer:
         self.model, self.framing, self.pixels = model, framing, pixels
         self.size: Size = pixels.shape[:2]
         self.whole = Window(0, 0, *self.size)
-        self.hardware = Hardware(model.backbone.pixel_mean.device, model.backbone.dtype)
+        self.hardware = model.backbone.hardware
 
     def view(self, window: Window) -> View:
         placement = self.framing.placement(self.size, window)

@@ -116,7 +116,7 @@ def _best_window(
     lefts = np.unique(starts[wanted, 0])
     lefts = lefts[(lefts <= starts[first, 0]) & (lefts + extent[0] >= ends[first, 0])]
     origins = [np.minimum([left, starts[first, 1]], limits - extent) for left in lefts]
-    origin = max(origins, key=lambda own: (held(own) & wanted).sum())
+    origin = max(origins, key=lambda candidate: (held(candidate) & wanted).sum())
     left, top = origin.astype(int).tolist()
     return Window(top, left, int(extent[1]), int(extent[0])), held(origin)
 

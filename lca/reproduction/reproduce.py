@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from lca.checkpoint import BEST
+from lca.data.detections import annotation_file
 from lca.evaluation.evaluate import evaluate
 from lca.evaluation.plan import name_paths
 from lca.evaluation.score_files import parquet_file, to_parquet
@@ -57,7 +59,9 @@ def reproduce(
     dataset = validation.manifest.dataset
     studies = {number: study_for(number, size, dataset) for number in numbers if number != _PARAMETERS}
     models = list(dict.fromkeys(model for study in studies.values() for model in study.models.values()))
-    files = {Model(name, size): user_path(path) for name, path in name_paths(results, {STOCK, *METHODS}).items()}
+    files = {Model(name, size): annotation_file(path) for name, path in name_paths(results, {STOCK, *METHODS}).items()}
+    for path in files.values():
+        require(path.is_file(), f"{path} is not a results file.")
     if files:
         studies[_COMPARISON].models.update({model.method: model for model in files})
 
@@ -105,8 +109,10 @@ class _Runs:
         checkpoints = {}
         for place, model in enumerate(models, 1):
             log.info("Run %d of %d: %s", place, len(models), model.name)
-            own = {"method": model.method, "image_size": model.image_size, **dict(model.changes)}
-            run = train(self.sets, out=self.folder / model.name, steps=self.budget.steps, **own, **self.shared_options)
+            options = {"method": model.method, "image_size": model.image_size, **dict(model.changes)}
+            run = train(
+                self.sets, out=self.folder / model.name, steps=self.budget.steps, **options, **self.shared_options
+            )
             checkpoints[model] = run / BEST
         return checkpoints
 
@@ -135,6 +141,6 @@ class _Runs:
         """The name holds a digest of all that the scores depend on, so that stale ones are never read."""
         settings = self.settings
         conditions = [self.validation.identity, self.budget.images, settings.protocol, str(settings.backbone)]
-        conditions += [settings.seed, str(self.hardware.dtype)]
+        conditions += [settings.seed, str(self.hardware.dtype), version("plap-lca")]
         digest = xxhash.xxh3_64_hexdigest(repr(conditions).encode() + (source.read_bytes() if source else b""))
         return self.folder / "scores" / f"{model.name}-{digest}.parquet"

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lca.data.prompts import ObjectPrompt, draw_prompt, make_prompts
-from lca.data.targets import Targets, TargetSource, labels_of
+from lca.data.targets import Targets, labels_of
 from lca.hardware import moved
 from lca.modeling.exposure import curve_of
 from lca.modeling.placement import Framing, Placement
 from lca.modeling.segmenter import Prompts
 from lca.modeling.windows import is_large
 from lca.training.crops import choose_crop, choose_window
-from lca.training.order import Order, Turn
+from lca.training.order import Example, Order
 from plap.pictures.codecs import Picture
 from plap.seeding import Draws
 
@@ -74,7 +74,6 @@ class Batches:
 
     order: Order
     framing: Framing
-    targets_of: TargetSource = labels_of
     crop_canvas: int | None = None
     """The side of a crop's canvas, or None to place pictures whole."""
 
@@ -84,21 +83,24 @@ class Batches:
         self.settings = self.order.settings
 
     def __call__(self, step: int) -> Batch:
-        pairs = [self._pair(turn) for turn in self.order.turns(step)]
+        pairs = [self._pair(example) for example in self.order.examples(step)]
         # With one kind of prompt in a step, the decoder runs as one batch.
         kinds = self.settings.protocol_spec.prompt_kinds
         return self._collate(pairs, kinds[step % len(kinds)])
 
-    def _pair(self, turn: Turn) -> _Pair:
-        set_number, sample_index, sample, variant, draws = turn
+    def _pair(self, example: Example) -> _Pair:
+        set_number, sample_index, sample, variant, draws = example
         if self.settings.method_spec.distils and draws.uniform() < self.settings.clean_share:
             variant = None
 
-        targets = self.targets_of(sample)
+        targets = labels_of(sample)
         placement = self.framing.placement(targets.size)
+        in_windows = self.settings.protocol_spec.windows and is_large(targets.size, self.framing.image_size)
         if self.crop_canvas:
-            placement = choose_crop(targets.size, self.framing, self.crop_canvas, targets.objects, draws)
-        elif self.settings.protocol_spec.windows and is_large(targets.size, self.framing.image_size):
+            placement = choose_crop(
+                targets.size, self.framing, self.crop_canvas, targets.objects, draws, in_windows=in_windows
+            )
+        elif in_windows:
             placement = choose_window(targets.size, self.framing, targets.objects, draws)
         clean = self._canvas(sample.image, placement)
         relit = clean if variant is None else self._canvas(sample.variants[variant].image, placement)

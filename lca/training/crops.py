@@ -3,7 +3,7 @@
 import numpy as np
 
 from lca.modeling.placement import Framing, Placement
-from lca.modeling.windows import Size, Window, plan_windows
+from lca.modeling.windows import MOST_ENLARGEMENT, Size, Window, plan_windows, tiles, window_sides
 from plap.records import Instance
 from plap.seeding import Draws
 
@@ -12,13 +12,19 @@ MOST_ZOOM = 1.5
 _MARGIN = 1.2  # An object is shown with this many times its own extent.
 
 
-def choose_crop(size: Size, framing: Framing, canvas: int, objects: list[Instance], draws: Draws) -> Placement:
+def choose_crop(
+    size: Size, framing: Framing, canvas: int, objects: list[Instance], draws: Draws, *, in_windows: bool = False
+) -> Placement:
     """A window anywhere in a picture without objects, or else around one of them, wide enough to hold it whole."""
     picture = np.array(size)
-    scale = framing.placement(size).scale[::-1] / draws.log_uniform(1, MOST_ZOOM)
+    zoom = draws.log_uniform(1, MOST_ZOOM)
+    chosen = [draws.choice(objects)] if objects else []
+    # Shrinking a large picture whole would average away the noise that prediction meets in its windows.
+    as_predicted = choose_window(size, framing, chosen, draws) if in_windows else framing.placement(size)
+    scale = as_predicted.scale[::-1] / zoom
     corner, extent = np.zeros(2), picture
-    if objects:
-        x, y, width, height = draws.choice(objects).rle.box
+    if chosen:
+        x, y, width, height = chosen[0].rle.box
         corner, extent = np.array([y, x]), np.array([height, width])
         shown = np.minimum(_MARGIN * extent, picture) * scale
         scale = scale / max(1, shown.max() / canvas)
@@ -33,8 +39,10 @@ def choose_crop(size: Size, framing: Framing, canvas: int, objects: list[Instanc
 
 
 def choose_window(size: Size, framing: Framing, objects: list[Instance], draws: Draws) -> Placement:
-    """One of the windows that prediction would use for these objects, each as often as it has objects."""
-    boxes = np.array([instance.rle.box for instance in objects], float).reshape(-1, 4)
-    corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+    """One of the windows that prediction would use for these objects, each as often as it has objects; or any tile."""
+    if not objects:
+        side = draws.choice(window_sides(size, framing.image_size, MOST_ENLARGEMENT))
+        return framing.placement(size, draws.choice(list(tiles(size, side))))
+    corners = np.array([instance.rle.corners for instance in objects], float)
     windows = [window for window, rows in plan_windows(corners, size, framing.image_size) for _ in rows]
-    return framing.placement(size, draws.choice(windows) if windows else None)
+    return framing.placement(size, draws.choice(windows))

@@ -20,7 +20,10 @@ class Optimizer:
         self.parameters = {name: tensor for name, tensor in task.weights().items() if tensor.requires_grad}
         groups = task.parameter_groups()
         self.adamw = torch.optim.AdamW(
-            [{"params": own.parameters, "peak_lr": own.peak_lr, "weight_decay": own.weight_decay} for own in groups],
+            [
+                {"params": group.parameters, "peak_lr": group.peak_lr, "weight_decay": group.weight_decay}
+                for group in groups
+            ],
             fused=True,
         )
         self.scaler = torch.GradScaler(

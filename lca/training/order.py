@@ -12,8 +12,8 @@ from plap.seeding import Draws
 from plap.shards.reader import ShardSet
 
 
-class Turn(NamedTuple):
-    """One sample's turn in a run."""
+class Example(NamedTuple):
+    """One use of a sample in a run."""
 
     set_number: int
     sample_index: int
@@ -21,7 +21,7 @@ class Turn(NamedTuple):
     variant: int | None
     """None if the sample has no variants."""
     draws: Draws
-    """For whatever else is random in this turn."""
+    """For whatever else is random in this use."""
 
 
 def shuffled(rows: NDArray[np.int64], seed: int, epoch: int) -> NDArray[np.int64]:
@@ -44,19 +44,19 @@ class Order:
     def __post_init__(self) -> None:
         self._epoch, self._shuffled = -1, self.rows
 
-    def turns(self, step: int) -> list[Turn]:
+    def examples(self, step: int) -> list[Example]:
         """This process's share of a step."""
         positions = range(step * self.batch_size, (step + 1) * self.batch_size)
-        return [self._turn(position, step) for position in positions[self.rank :: self.world_size]]
+        return [self._example(position, step) for position in positions[self.rank :: self.world_size]]
 
-    def _turn(self, position: int, step: int) -> Turn:
+    def _example(self, position: int, step: int) -> Example:
         epoch, place = divmod(position, len(self.rows))
         if epoch != self._epoch:
             self._epoch, self._shuffled = epoch, shuffled(self.rows, self.settings.seed, epoch)
         set_number, sample_index = self._shuffled[place].tolist()
         sample = self.sets[set_number][sample_index]
         draws = Draws("pair", self.settings.seed, epoch, place)
-        return Turn(set_number, sample_index, sample, self._choose_variant(sample, step, draws), draws)
+        return Example(set_number, sample_index, sample, self._choose_variant(sample, step, draws), draws)
 
     def _choose_variant(self, sample: Sample, step: int, draws: Draws) -> int | None:
         """The curriculum: the mildest level at first, then one more at even intervals."""

@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from lca.evaluation.scoring import Scoring, score_models
+from lca.evaluation.samples import Scoring
+from lca.evaluation.scoring import score_models
 from lca.hardware import Hardware
 from lca.modeling.additions.base import ParameterGroup
 from lca.modeling.additions.catalogue import configure_additions
@@ -68,7 +69,8 @@ class SegmenterTask(Task):
         kind = Distillation if self.settings.method_spec.distils else Objective
         objective = kind(model, self.settings, hardware, cache)
         is_long_gpu_run = hardware.is_cuda and order.steps * load >= _WORTH_COMPILING
-        if is_long_gpu_run if options.compile is None else options.compile:
+        compiles = is_long_gpu_run if options.compile is None else options.compile
+        if compiles:
             objective.compile_parts()
         return objective
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lca.modeling.detector.classes import class_key
 from lca.settings import TrainSettings
 from plap.errors import bullets, refuse_unused, require
 from plap.lighting.levels import CAMERA_LEVELS
 from plap.options import changed_fields
 from plap.shards.reader import ShardSet
-from plap.shards.rows import photographs_digest
 
 log = logging.getLogger("lca")
 
@@ -22,7 +22,6 @@ class TrainingData:
     rows: NDArray[np.int64]
     """R x 2: a set's number and a sample's index in it."""
     has_masks: bool
-    digests: tuple[str, ...]
 
 
 def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: TrainSettings) -> TrainingData:
@@ -48,6 +47,8 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         and not any({*CAMERA_LEVELS} & {*manifest.severities} for manifest in generated)
     ):
         log.warning("These shards have no dark variants to learn from. Generate them with --severity camera.")
+    if settings.method_spec.detects:
+        _check_classes(sets)
     if validation is not None:
         held_out = validation.index()
         require(any(key.objects for key in held_out), f"{validation.folder} holds no labelled objects to score.")
@@ -65,7 +66,22 @@ def select_rows(sets: list[ShardSet], validation: ShardSet | None, settings: Tra
         for position, key in enumerate(index)
         if key.objects or settings.method_spec.distils or settings.method_spec.detects
     ]
-    return TrainingData(sets, np.array(rows, np.int64), has_masks, tuple(map(photographs_digest, indexes)))
+    return TrainingData(sets, np.array(rows, np.int64), has_masks)
+
+
+def _check_classes(sets: list[ShardSet]) -> None:
+    """A detector learns that whatever has no label is background."""
+    classes = [{class_key(category.name) for category in shards.manifest.categories} for shards in sets]
+    for shards, labelled in zip(sets, classes, strict=True):
+        require(
+            labelled,
+            f"{shards} has no labels, so a detector would learn that it holds no objects. Leave it out, "
+            "or put any pictures that really are empty into a labelled dataset.",
+        )
+        if lacking := sorted(set().union(*classes) - labelled):
+            log.warning(
+                "%s lacks these classes, so any in its pictures count as background:%s", shards, bullets(lacking)
+            )
 
 
 def refuse_shared(shared: list[str], validation: ShardSet) -> None:

@@ -1,5 +1,6 @@
 """What the training loop needs to know of the model that it trains."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -12,6 +13,8 @@ from lca.settings import RunOptions
 from lca.training.order import Order
 from lca.training.schedule import schedule
 from lca.training.validation import Validation
+
+VALIDATIONS = 5
 
 
 class Task(ABC):
@@ -27,7 +30,7 @@ class Task(ABC):
     image_size: int
     """The size at which the model is used."""
     default_length: int
-    """How many turns a run has, unless the settings say."""
+    """How many examples a run has, unless the settings say."""
 
     @abstractmethod
     def weights(self) -> dict[str, Tensor]:
@@ -47,6 +50,10 @@ class Task(ABC):
     @abstractmethod
     def score(self, validation: Validation) -> dict[str, float]:
         """Scores from 0 to 1, whose mean chooses the best checkpoint."""
+
+    def validation_steps(self, steps: int) -> set[int]:
+        """The steps after which the model is scored, the last among them."""
+        return {math.ceil(steps * part / VALIDATIONS) for part in range(1, VALIDATIONS + 1)}
 
     def schedule(self, step: int, steps: int) -> float:
         return schedule(step, steps)

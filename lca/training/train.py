@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from lca.hardware import choose_hardware, explaining_memory
-from lca.modeling.additions.catalogue import unused_settings
 from lca.settings import DEFAULT_BACKBONE, DEFAULT_DETECTOR, HardwareOptions, RunOptions, TrainSettings
 from lca.training.detection.task import DetectorTask
 from lca.training.run_folder import RunFolder
@@ -15,6 +14,7 @@ from lca.training.segmenter_task import SegmenterTask
 from lca.training.selection import select_rows
 from lca.training.task import Task
 from lca.training.trainer import Trainer
+from lca.training.unused import unused_settings
 from lca.training.validation import Validation
 from plap.errors import refuse_unused
 from plap.files import WORK, explaining_write_errors, user_path
@@ -50,6 +50,8 @@ def train(
         )
     else:
         refuse_unused(f"--method {settings.method}", detector=detector)
+        if settings.crop:
+            refuse_unused("crops, of which no two are alike", cache_gb=run_options.cache_gb)
     sets = [open_shards(location, "train") for location in one_or_several(shards)]
     held_out = None if val_shards is None else open_shards(val_shards, "val")
     data = select_rows(sets, held_out, settings)

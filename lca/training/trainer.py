@@ -13,7 +13,6 @@ from lca.checkpoint import Description
 from lca.data.fingerprints import Fingerprints, take_fingerprints
 from lca.data.prefetch import prefetch
 from lca.hardware import Hardware
-from lca.modeling.additions.catalogue import unused_settings
 from lca.settings import RunOptions, TrainSettings
 from lca.training.compiling import recompile_allowance
 from lca.training.metrics import MetricsFile
@@ -22,10 +21,10 @@ from lca.training.order import Order, shuffled
 from lca.training.run_folder import RunFolder
 from lca.training.selection import TrainingData
 from lca.training.task import Task
-from lca.training.validation import Validation, validation_steps
+from lca.training.unused import unused_settings
+from lca.training.validation import Validation
 from plap.errors import require
 from plap.progress import Progress
-from plap.shards.rows import photographs_digest
 
 log = logging.getLogger("lca")
 
@@ -51,8 +50,8 @@ class Trainer:
         settings, processes = self.settings, self.hardware.world_size
         self.batch_size = settings.batch_size or PAIRS_PER_PROCESS * processes
         require(self.batch_size >= processes, f"--batch-size must be at least the {processes} processes.")
-        turns = settings.epochs * len(self.data.rows) if settings.epochs else self.task.default_length
-        self.steps = settings.steps or math.ceil(turns / self.batch_size)
+        examples = settings.epochs * len(self.data.rows) if settings.epochs else self.task.default_length
+        self.steps = settings.steps or math.ceil(examples / self.batch_size)
         self.order = Order(
             self.data.sets, self.data.rows, settings, self.steps, self.batch_size, self.hardware.rank, processes
         )
@@ -117,7 +116,7 @@ class Trainer:
         hardware = self.hardware
         objective = self._objective(first_step, options)
         batches = self.task.batches(self.order)
-        validate_at = validation_steps(self.steps) if self.validation else set()
+        validate_at = self.task.validation_steps(self.steps) if self.validation else set()
         recent_losses: list[dict[str, Tensor]] = []
         saved_at = time.monotonic()
         progress("Training", first_step, self.steps)
@@ -185,8 +184,6 @@ class Trainer:
             step=done,
             steps=self.steps,
             validation_score=score,
-            trained_on=self.data.digests,
-            chosen_on=photographs_digest(self.validation.shards.index()) if self.validation else None,
             training_pictures=self.training_pictures,
             validation_pictures=self.validation_pictures,
         )

@@ -13,12 +13,7 @@ from plap.shards.reader import ShardSet
 
 log = logging.getLogger("lca")
 
-VALIDATIONS = 5
 MOST_IMAGES = 200
-
-
-def validation_steps(steps: int) -> set[int]:
-    return {math.ceil(steps * part / VALIDATIONS) for part in range(1, VALIDATIONS + 1)}
 
 
 @dataclass

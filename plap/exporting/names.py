@@ -34,5 +34,5 @@ def variant_separator(stems: Sequence[str], levels: Sequence[str]) -> str:
 
 def suffix_for(picture: Picture, file_name: object) -> str:
     """The source's own spelling, if the picture is still of that format."""
-    own = PurePosixPath(str(file_name)).suffix
-    return own if own.lower() in _SUFFIXES[picture.format] else f".{picture.suffix}"
+    original = PurePosixPath(str(file_name)).suffix
+    return original if original.lower() in _SUFFIXES[picture.format] else f".{picture.suffix}"

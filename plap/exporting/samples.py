@@ -67,7 +67,7 @@ def write_samples(task: ExportTask) -> Written:
         written.dropped["region that is ignored in scoring"] += bool(sample.ignore)
         if task.yolo_classes is not None:
             written.dropped["crowd, which YOLO has no mark for"] += len(sample.instances) - len(sample.objects)
-            objects = [(task.yolo_classes.index(own.category), own.rle) for own in sample.objects]
+            objects = [(task.yolo_classes.index(instance.category), instance.rle) for instance in sample.objects]
             text = label_text(objects, written.loss)
             for name in pictures:
                 written.hashes |= write_file(task.draft, f"labels/{task.split}/{name}.txt", text)

@@ -29,10 +29,10 @@ def misalignment(reference: Pixels, other: Pixels) -> str | None:
     if match.distance <= _TOLERANCE:
         quarters = _match_quarters(edges, other_edges)
         # A rotation or zoom leaves the centre in place and moves the quarters. One quarter may hold a moving object.
-        if sum(own.strength > _CERTAIN_IN_A_QUARTER and own.distance > _TOLERANCE for own in quarters) >= 2:
+        if sum(quarter.strength > _CERTAIN_IN_A_QUARTER and quarter.distance > _TOLERANCE for quarter in quarters) >= 2:
             return "is rotated or zoomed"
         # A weak match in one part of the picture may be only a camera's timestamp.
-        if match.strength > _CERTAIN or sum(own.distance <= _TOLERANCE for own in quarters) >= 3:
+        if match.strength > _CERTAIN or sum(quarter.distance <= _TOLERANCE for quarter in quarters) >= 3:
             return None
     elif match.strength > _CERTAIN:
         scale = reference.shape[1] / first.shape[1]

@@ -123,6 +123,12 @@ class Rle:
         x, y, width, height = coco_mask.toBbox(self.to_coco()).tolist()
         return int(x), int(y), int(width), int(height)
 
+    @property
+    def corners(self) -> tuple[int, int, int, int]:
+        """The tight box as left, top, right, bottom."""
+        x, y, width, height = self.box
+        return x, y, x + width, y + height
+
 
 def split_label_map(labels: NDArray[Any]) -> dict[int, Rle]:
     """The mask of every value in an H x W integer map, at a cost that does not grow with their number."""

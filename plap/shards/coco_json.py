@@ -99,7 +99,7 @@ class CocoJsonShard:
         self._folder, self._name = folder, name
         data = folder.read(name)
         parts = msgspec.json.decode(data, type=_Parts)
-        self._category_names = {own["id"]: sys.intern(own["name"]) for own in parts.categories}
+        self._category_names = {category["id"]: sys.intern(category["name"]) for category in parts.categories}
         images = _spans(data, parts.images, "clean_image_id")
         annotations = _spans(data, parts.annotations, "image_id")
         self._spans = np.array([[*span, *annotations.get(image_id, (0, 0))] for image_id, span in images.items()])
@@ -117,8 +117,9 @@ class CocoJsonShard:
         spans = self._spans[index].tolist()
         clean, *variants = self._entries(*spans[:2])
         instances = [
-            own | {"category": self._category_names[own["category_id"]], "is_crowd": bool(own["iscrowd"])}
-            for own in self._entries(*spans[2:])
+            annotation
+            | {"category": self._category_names[annotation["category_id"]], "is_crowd": bool(annotation["iscrowd"])}
+            for annotation in self._entries(*spans[2:])
         ]
         return clean | {
             "id": clean["sample_id"],

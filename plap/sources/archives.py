@@ -20,7 +20,9 @@ def unzip(archive: Path, folder: Path) -> Path:
             for member in members:
                 member.filename = member.filename.replace("\\", "/")  # PowerShell writes Windows' separator.
             repeated = [
-                name for name, uses in Counter(own.filename for own in members if not own.is_dir()).items() if uses > 1
+                name
+                for name, uses in Counter(member.filename for member in members if not member.is_dir()).items()
+                if uses > 1
             ]
             require(not repeated, f"{archive} holds several files under each of these names:{bullets(repeated)}")
             size, free = sum(member.file_size for member in members), shutil.disk_usage(folder).free

@@ -13,7 +13,7 @@ from plap.pictures.depth import FULL_RANGE, SENSOR_WHITE_LEVELS
 from plap.pictures.headers import Header, open_image
 from plap.pictures.reading import ReadOptions, highlight_value
 from plap.pictures.similarity import quick_brightness
-from plap.progress import Progress
+from plap.progress import Progress, counted
 from plap.sources.base import Dropped, Item
 
 log = logging.getLogger("plap")
@@ -109,5 +109,5 @@ def skipping_bad(skip_bad: bool, dropped: Dropped) -> Iterator[None]:
 
 
 def unusable(problems: list[BadInput]) -> PlapError:
-    images = "1 image" if len(problems) == 1 else f"{len(problems):,} images"
+    images = counted(len(problems), "image")
     return PlapError(f"{images} cannot be used:{bullets(problems)}\nFix them, or pass --skip-bad to leave them out.")

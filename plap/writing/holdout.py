@@ -32,24 +32,27 @@ def split_source(
         closer = len(val) + len(groups[name]) / 2 <= wanted
         must_train = name == shuffled[-1] and not train
         must_validate = name == shuffled[-1] and not val
-        (val if (closer and not must_train) or must_validate else train).extend(groups[name])
+        if must_validate or (closer and not must_train):
+            val += groups[name]
+        else:
+            train += groups[name]
     return [replace(source, split="train", items=train), replace(source, split="val", items=val, dropped=Counter())]
 
 
 def _inseparable(
     items: Sequence[Item], group_by: str | None, workers: Workers, progress: Progress
 ) -> dict[str, list[Item]]:
-    bonds = [*grouped(items, lambda item: item.scene), *_copies(items)]
+    links = [*grouped(items, lambda item: item.scene), *_copies(items)]
     if group_by:
-        bonds += grouped(items, _pattern_key(items, group_by))
-    stated = _groups(items, bonds)
+        links += grouped(items, _pattern_key(items, group_by))
+    stated = _groups(items, links)
     require(
         len(stated) > 1,
         "All the images belong to one scene, video or group, so they cannot be split. Add another, or check "
         "--group-by. For Unity, give "
         "several captures or say what names a scene with --scene-field.",
     )
-    groups = _groups(items, bonds + near_duplicates(items, workers, progress))
+    groups = _groups(items, links + near_duplicates(items, workers, progress))
     if len(groups) == 1:
         require(
             group_by,
@@ -75,21 +78,21 @@ def _pattern_key(items: Sequence[Item], pattern: str) -> Callable[[Item], str]:
     return lambda item: keys[item.id]
 
 
-def _groups(items: Sequence[Item], bonds: list[list[Item]]) -> dict[str, list[Item]]:
-    """The items that bonds hold together, directly or through others, under the first of their ids."""
+def _groups(items: Sequence[Item], links: list[list[Item]]) -> dict[str, list[Item]]:
+    """The items that links hold together, directly or through others, under the first of their ids."""
     joined: dict[str, str] = {}
 
-    def leader(item: Item) -> str:
+    def root(item: Item) -> str:
         name = item.id
         while name in joined:
             joined[name] = joined.get(joined[name], joined[name])  # Halving the path keeps a long video quick.
             name = joined[name]
         return name
 
-    for bond in bonds:
-        first, *others = sorted(set(map(leader, bond)))
+    for link in links:
+        first, *others = sorted(set(map(root, link)))
         joined |= dict.fromkeys(others, first)
-    return {leader(group[0]): group for group in grouped(items, leader)}
+    return {root(group[0]): group for group in grouped(items, root)}
 
 
 def _copies(items: Sequence[Item]) -> list[list[Item]]:

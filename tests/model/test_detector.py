@@ -1,5 +1,6 @@
 """Detectors as models: each family gives what `transformers` gives, trains, resumes and exports."""
 
+import itertools
 import runpy
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ from PIL import Image
 
 import lca
 import plap
+from datasets_on_disk import generated, save_image, save_json
 from lca.checkpoint import read_checkpoint, read_detector
 from lca.hardware import choose_hardware
 from lca.inference.exports.detector_graphs import write_detector
@@ -20,6 +22,7 @@ from lca.modeling.detector.detector import Detector, Sizing
 from lca.modeling.detector.pretrained import Pretrained
 from lca.settings import TrainSettings
 from lca.training.detection.batches import DetectorBatches
+from lca.training.detection.task import DetectorTask
 from lca.training.order import Order
 from plap.errors import PlapError
 from plap.pictures import codecs
@@ -160,9 +163,25 @@ def test_images_without_objects_are_trained_on(cli, demo, tiny_detector, family)
     Path("empty").mkdir()
     for number in range(30):
         Image.new("RGB", (64, 48), (8 * number, 99, 99)).save(f"empty/{number}.png")
-    empty = plap.generate("folder", root="empty", severity="1", workers=1, out="empty-shards")
+    images = [{"id": number, "file_name": f"{number}.png"} for number in range(30)]
+    save_json("empty/labels.json", {"images": images, "annotations": [], "categories": [{"id": 1, "name": "ball"}]})
+    empty = plap.generate("coco", root="empty", severity="1", workers=1, out="empty-shards")
     command = f"lca train --method detector --steps 2 --batch-size 1 --detector {tiny_detector(family)} --shards"
-    assert "on 36 images" in cli(command, demo[0], *empty.values())
+    printed = cli(command, demo[0], *empty.values())
+    assert "on 36 images" in printed and "lacks these classes" in printed
+
+
+def test_unlabelled_pictures_are_not_taken_for_empty_ones(demo, tiny_detr):
+    save_image("night/a.png")
+    with pytest.raises(PlapError, match="has no labels"):
+        lca.train([demo[0], generated("folder", "night")], detector=tiny_detr, steps=1, **QUICK)
+
+
+def test_the_best_checkpoint_is_from_after_the_pull_back(demo, tiny_detr, monkeypatch):
+    scores = itertools.count(0.9, -0.1)
+    monkeypatch.setattr(DetectorTask, "score", lambda self, validation: {"box_ap/clean": next(scores)})
+    run = lca.train(demo[0], val_shards=demo[1], detector=tiny_detr, steps=10, **QUICK)
+    assert read_checkpoint(run).description.step == 9
 
 
 @families
@@ -204,6 +223,9 @@ def test_mistakes_get_a_message(cli, demo, tiny_detector, tiny_detr, tiny_sam2, 
         f"{train} --method detector --image-size 512": "--image-size would have no effect",
         f"{train} --method detector --detector {square} --detector-size 256": "128 px and no other",
         f"{train} --method detector --detector {tiny_sam2}": "Cannot load a detector",
+        f"{train} --method detector --detector {trained_detector()}": "cannot be tuned further",
+        f"{train} --method night --cache-gb 8": "--cache-gb would have no effect",
+        f"lca evaluate --shards {demo[1]} --detector {tiny_detr} --min-score 0.01": "between 0.05 and 1",
         f"{train} --method detector --detector bare": "preprocessor_config.json",
         f"{train} --method detector --detector yolo.pt": "is not a file",
         f"lca evaluate --shards {demo[1]} --model {trained_detector()}": "Give it as --detector",

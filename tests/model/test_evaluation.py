@@ -10,7 +10,7 @@ from segment_anything import SamPredictor
 import lca
 import plap
 from datasets_on_disk import TRIANGLE, coco_document, generated, polygon_mask, rle_of, save_export, save_json
-from lca.evaluation.scoring import Scoring
+from lca.evaluation.samples import Scoring
 from lca.evaluation.summary import summarise
 from lca.modeling.backbones.base import Backbone
 from lca.modeling.backbones.sam_weights import read_sam

@@ -17,7 +17,8 @@ from datasets_on_disk import noise, save_image
 from lca import settings
 from lca.data.targets import Targets, labels_of
 from lca.evaluation.iou import IouScorer
-from lca.evaluation.scoring import Scoring, score_models
+from lca.evaluation.samples import Scoring
+from lca.evaluation.scoring import score_models
 from lca.hardware import choose_hardware
 from lca.modeling.additions import catalogue
 from lca.modeling.backbones.loading import load_backbone

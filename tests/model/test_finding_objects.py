@@ -153,6 +153,13 @@ def test_the_command_scores_by_light_and_class_and_draws_scenes(cli, sloppy, tra
     cli(command, trained_detector())  # Its own files may be replaced.
 
 
+def test_a_tuned_mask_model_is_named_and_checked_for_overlap(cli, demo, tiny_detr, trained):
+    printed = cli(
+        f"lca evaluate --shards {demo[0]} --limit 2 --severity clean --detector {tiny_detr} --model", trained()
+    )
+    assert "with masks by lca+decoder" in printed and "The mask model lca+decoder was trained on" in printed
+
+
 def test_unlabelled_pairs_are_scored_against_the_bright_shot(demo, tiny_detr, sam, monkeypatch):
     for light, divisor in (("bright", 1), ("same", 1), ("dark", 10)):
         Path(light).mkdir()

@@ -1,4 +1,4 @@
-"""Whatever would make a score mislead is valid_pixels, named or refused."""
+"""Whatever would make a score mislead is counted, named or refused."""
 
 import json
 from pathlib import Path
@@ -215,6 +215,24 @@ def test_a_namesake_in_another_folder_is_another_picture(score):
     assert ap(evaluation) == pytest.approx(1) and evaluation.settings["unmatched_detections"] == {"yolo": 1}
     with pytest.raises(PlapError, match=r"No file_name.*--image-ids"):
         score([own | {"file_name": "zebra.jpg"}])
+
+
+def test_a_whole_coco_file_is_matched_by_class_names_and_checked_for_size(score):
+    (result,) = save_squares([1], ["a.jpg"])
+    shards = generated()
+    sample, name = shards[0], shards.manifest.categories[0].name
+    image = {"id": 1, "file_name": "a.jpg", "width": sample.width, "height": sample.height}
+    document = {
+        "images": [image],
+        "categories": [{"id": 7, "name": name.upper()}, {"id": 8, "name": "zebra"}],
+        "annotations": [result | {"category_id": 7}, result | {"category_id": 8}],
+    }
+    evaluation = score(document)
+    assert ap(evaluation) == pytest.approx(1)
+    assert "1 × mask of a class that the shards lack" in " ".join(evaluation.settings["caveats"])
+    polygon = result | {"category_id": 7, "segmentation": [[0, 0, 20, 0, 20, 20]]}
+    with pytest.raises(PlapError, match="size is not the image's"):
+        score(document | {"images": [image | {"width": 2 * sample.width}], "annotations": [polygon]})
 
 
 def test_polygons_that_cannot_be_drawn_are_counted(score):

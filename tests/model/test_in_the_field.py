@@ -171,13 +171,24 @@ def test_tiles_find_each_object_once_and_whole(tiny_detr, monkeypatch):
 
 @backbones
 def test_everything_finds_the_masks_of_sams_generator(request, backbone, monkeypatch):
-    monkeypatch.setattr(everything, "ALIKE", 2)
+    monkeypatch.setattr(everything, "ALIKE_IN_A_MASK", 2)
+    monkeypatch.setattr(everything, "ALIKE_NEARBY", 2)
     predictor = lca.load(backbone=request.getfixturevalue(backbone), image_size=128, precision="float32")
     pixels = scene(0, 128, 128)
     ours = masks_in(lca.predict(pixels, model=predictor, points_per_side=3, min_score=-9, min_stability=0))
     theirs = SamAutomaticMaskGenerator(predictor.model, 3, pred_iou_thresh=0, stability_score_thresh=0).generate(pixels)
     assert len(ours) == len(theirs) > 0
     assert all(own.iou(Rle.from_mask(other["segmentation"])) > 0.99 for own, other in zip(ours, theirs, strict=True))
+
+
+def test_a_close_call_on_stability_is_decided_as_on_the_drawn_mask():
+    view = View(Framing(128, 128, False).placement((60, 90)), (), (60, 90))
+    logits = torch.full((32, 32), -9.0)
+    logits[15:24, 4:9] = torch.from_numpy(np.random.RandomState(0).uniform(-2, 9, (9, 5)))  # It runs into the padding.
+    restored, _, _ = view.at_most_canvas_size.restore_above(-1, logits[: 4 * view.grid.height], view.grid)
+    assert everything._stability(restored) == everything._stability(view.placement.restore(logits[None, None])) > 0
+    large = View(Framing(128, 128, False).placement((3000, 4000)), (), (3000, 4000))
+    assert large.at_most_canvas_size.picture_size == (96, 128)
 
 
 def test_everything_skips_explained_points_and_shows_progress(sam, monkeypatch):

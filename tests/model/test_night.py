@@ -61,6 +61,15 @@ def test_a_crop_holds_its_object_whole(top, left, side, stretch, seed):
     assert mask[crop.source.slices].sum() == mask.sum()
 
 
+@pytest.mark.parametrize("has_object", [False, True])
+def test_crops_of_a_large_picture_have_the_scale_of_its_windows(has_object):
+    size, framing = (3000, 4000), Framing(1024, 1024, False)
+    objects = [plap.Instance("a", Rle.from_window(np.ones((40, 40)), 900, 900, *size))] * has_object
+    scales = [choose_crop(size, framing, 224, objects, Draws(seed), in_windows=True).scale[0] for seed in range(40)]
+    assert max(scales) > 1.3
+    assert min(scales) > 1 if has_object else min(scales) < 0.3
+
+
 def test_a_crop_is_exposed_as_its_whole_picture_and_some_stay_clean():
     Path("dim.toml").write_text("luma = [6]\nlamp_share = [0]\nambient = [1]")
     shards = generated("demo", None, limit=1, severity="camera", camera="dim.toml")
@@ -126,7 +135,7 @@ def test_the_trainer_cuts_crops_at_the_scale_of_the_image_size(request, demo, qu
     monkeypatch.setattr(
         batches,
         "choose_crop",
-        lambda *given: windows.append((given[0], original(*given[:3], [], given[4]))) or windows[-1][1],
+        lambda *given, in_windows: windows.append((given[0], original(*given[:3], [], given[4]))) or windows[-1][1],
     )
     options = {"backbone": request.getfixturevalue(backbone), "image_size": 1024, "steps": 1}
     lca.train(demo[0], method="night", **quick | options)

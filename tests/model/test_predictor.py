@@ -12,7 +12,7 @@ from segment_anything import SamAutomaticMaskGenerator, SamPredictor
 import lca
 import plap
 from datasets_on_disk import noise
-from lca.evaluation.scoring import Scoring
+from lca.evaluation.samples import Scoring
 from lca.modeling.backbones.sam_weights import read_sam
 from plap import PlapError
 from references import transformers_logits

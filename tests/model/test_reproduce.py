@@ -2,6 +2,7 @@ import pytest
 
 import lca
 from lca.reproduction import paper, reproduce
+from plap.errors import PlapError
 
 
 def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo, tiny_sam, monkeypatch):
@@ -32,3 +33,10 @@ def test_every_table_stands_beside_the_papers_and_a_rerun_only_prints(cli, demo,
 def test_the_papers_protocol_and_a_choice_of_tables(demo, tiny_sam):
     (table,) = lca.reproduce(*demo, tables=[2], protocol="paper", backbone=tiny_sam, steps=1, image_size=128, limit=1)
     assert lca.load("runs/reproduce/paper-1-steps-seed-0/decoder-128px").model.framing.stretch and len(table.rows) == 5
+
+
+@pytest.mark.parametrize("options", [{"results": "missing.json"}, {"steps": 0}, {"limit": -1}, {"image_size": 5}])
+def test_mistakes_are_refused_before_anything_is_trained(demo, options, monkeypatch):
+    monkeypatch.setattr(reproduce, "train", None)
+    with pytest.raises(PlapError, match=r"not a results file|must"):
+        lca.reproduce(*demo, **options)

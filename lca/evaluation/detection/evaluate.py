@@ -1,14 +1,15 @@
 """`lca evaluate --detector`: each detector beside the untuned one, by light and category."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from lca.checkpoint import Checkpoint, detector_run
+from lca.checkpoint import Checkpoint, detector_run, read_checkpoint
 from lca.data.fingerprints import take_fingerprints
 from lca.evaluation.caveats import about_overlap, about_the_set
 from lca.evaluation.detection.figures import Scorer
 from lca.evaluation.detection.outcome import DetectorEvaluation
-from lca.evaluation.detection.scenes import CONFIDENT, Contender, Survey
+from lca.evaluation.detection.scenes import CONFIDENT, DetectionRunner, ScoredDetector
 from lca.evaluation.plan import name_paths
 from lca.evaluation.score_files import ScoreFiles
 from lca.evaluation.summary import BRIGHTENED, STOCK, UNTRAINED
@@ -30,37 +31,41 @@ def evaluate_detectors(
 ) -> DetectorEvaluation:
     """`models` holds at most one run of SAM, which makes every detector's masks."""
     has_labels = any(key.objects for key in shards.index())
-    conditions = choose_conditions([shards], settings.severity)[0 if has_labels else 1 :]
+    conditions = choose_conditions([shards], settings.severity)
+    if not has_labels:  # The clean picture is then the reference, so it cannot be scored.
+        conditions.remove(CLEAN)
     require(conditions, f"{shards} holds no labelled objects to score, and no pairs to compare.")
     positions = list(range(len(shards)))[: settings.limit]
-    contenders, runs = _load_contenders(settings.detector or (), hardware)
-    predictor = _load_predictor(models, settings, hardware)
-    survey = Survey(
-        contenders=contenders,
+    detectors, runs = _load_detectors(settings.detector or (), hardware)
+    mask_runs = name_paths(models, set())
+    predictor = _load_predictor(list(mask_runs.values()), settings, hardware)
+    runs |= {f"The mask model {name}": read_checkpoint(path) for name, path in mask_runs.items()}
+    runner = DetectionRunner(
+        models=detectors,
         shards=shards,
         hardware=hardware,
         has_labels=has_labels,
         conditions=conditions,
         predictor=predictor,
     )
-    known = {name: set(map(survey.category_of, own.detector.classes)) for name, own in contenders.items()}
-    caveats = list(_caveats(survey, positions, runs, known, progress))
+    known = {name: set(map(runner.category_of, model.detector.classes)) for name, model in detectors.items()}
+    caveats = list(_caveats(runner, positions, runs, known, progress))
     for caveat in caveats:
         log.warning("%s", caveat)
 
-    stock = contenders[STOCK].detector
+    stock = detectors[STOCK].detector
     log.info("Scoring %d images with %s on %s.", len(positions), stock.base.name, hardware)
-    scenes = survey.scenes(positions, progress)
+    scenes = runner.scenes(positions, progress)
     min_score = MIN_DETECTION_SCORE if settings.min_score is None else settings.min_score
     scorer = Scorer(
-        models=[name for name in contenders if name != BRIGHTENED or any(scene.is_brightened for scene in scenes)],
+        models=[name for name in detectors if name != BRIGHTENED or any(scene.is_brightened for scene in scenes)],
         has_masks=predictor is not None,
         min_score=min_score,
         seed=settings.seed,
         shared_categories={name for name in set.intersection(*known.values()) if name and has_labels},
     )
     by_light = [[scene for scene in scenes if scene.condition == condition] for condition in conditions]
-    tables = [scorer.scores(own) for own in by_light if own]
+    tables = [scorer.scores(light_scenes) for light_scenes in by_light if light_scenes]
     evaluation = DetectorEvaluation(
         settings={
             "dataset": shards.manifest.dataset,
@@ -68,8 +73,9 @@ def evaluate_detectors(
             "shards": shards.identity[:16],
             "images": len(positions),
             "detector": stock.base.name,
-            "detector_sizes": {name: own.detector.sizing.height for name, own in contenders.items()},
+            "detector_sizes": {name: model.detector.sizing.height for name, model in detectors.items()},
             "backbone": predictor.segmenter.backbone.base.name if predictor else None,
+            "mask_model": next(iter(mask_runs), None),
             "image_size": predictor.segmenter.backbone.image_size if predictor else None,
             "has_labels": has_labels,
             "min_score": min_score,
@@ -93,49 +99,52 @@ def evaluate_detectors(
     return evaluation
 
 
-def _load_contenders(sources: Named, hardware: Hardware) -> tuple[dict[str, Contender], dict[str, Checkpoint]]:
+def _load_detectors(sources: Named, hardware: Hardware) -> tuple[dict[str, ScoredDetector], dict[str, Checkpoint]]:
     """The stock detector is the first one named, or the one that it was tuned from."""
     named = name_paths(sources, {*UNTRAINED})
     runs = {name: run for name, source in named.items() if (run := detector_run(source))}
     first = next(iter(named))
-    stock = Detector(runs[first].read_pretrained() if first in runs else Pretrained.read(named.pop(first)), hardware)
-    contenders = {STOCK: Contender(stock, brightens=False), BRIGHTENED: Contender(stock, brightens=True)}
+    if first in runs:
+        stock = Detector(runs[first].read_pretrained(), hardware)
+    else:
+        stock = Detector(Pretrained.read(named[first]), hardware)
+        del named[first]  # It needs no row beside `stock` and `brightened`.
+    detectors = {STOCK: ScoredDetector(stock, brightens=False), BRIGHTENED: ScoredDetector(stock, brightens=True)}
     for name, source in named.items():
         detector = runs[name].load_detector(hardware) if name in runs else Detector(Pretrained.read(source), hardware)
-        contenders[name] = Contender(detector, brightens=True)
-    return contenders, runs
+        detectors[name] = ScoredDetector(detector, brightens=True)
+    return detectors, runs
 
 
-def _load_predictor(models: Named, settings: EvalSettings, hardware: Hardware) -> Predictor | None:
-    runs = list(name_paths(models, set()).values())
+def _load_predictor(runs: Sequence[str | Path], settings: EvalSettings, hardware: Hardware) -> Predictor | None:
     if settings.boxes_only:
         refuse_unused("--boxes-only", model=bool(runs), backbone=settings.backbone, image_size=settings.image_size)
         return None
     require(len(runs) < 2, "With --detector, give at most one --model. It makes the masks for every detector.")
     segmenter, framing = load_segmenter(next(iter(runs), None), settings.backbone, settings.image_size, hardware)
-    segmenter.brightens = False  # Each contender decides that for both of its models.
+    segmenter.brightens = False  # Each model decides that for both of its models.
     return Predictor(DropInSam(segmenter, framing))
 
 
 def _caveats(
-    survey: Survey,
+    runner: DetectionRunner,
     positions: list[int],
     runs: dict[str, Checkpoint],
     known: dict[str, set[str | None]],
     progress: Progress,
 ) -> Iterator[str]:
-    shards = survey.shards
-    scored = take_fingerprints(shards, positions, survey.hardware, progress) if runs else []
+    shards = runner.shards
+    scored = take_fingerprints(shards, positions, runner.hardware, progress) if runs else []
     for name, run in runs.items():
         yield from about_overlap(name, run, shards, scored)
     yield from about_the_set(shards, len(positions))
-    if not survey.has_labels:
+    if not runner.has_labels:
         yield (
             f"There are no labels. Each detector's reference is what it finds in the {CLEAN} picture with a score of "
             f"{CONFIDENT} or more, so the scores are agreement with itself, not accuracy."
         )
         return
     for name, categories in known.items():
-        unknown = [own.name for own in shards.manifest.categories if own.name not in categories]
+        unknown = [category.name for category in shards.manifest.categories if category.name not in categories]
         if unknown and name != BRIGHTENED:
             yield f"{name} has no class of these names, so it finds none of them:{bullets(unknown, 5)}"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lca.evaluation.average_precision import FALSE_POSITIVE, TRUE_POSITIVE, Tally
-from lca.evaluation.detection.scenes import Contender, Scene, Survey, overlaps
-from lca.evaluation.summary import LEAST_IMAGES, Bootstrap, Interval, Means, estimate, with_interval
+from lca.evaluation.average_precision import FALSE_POSITIVE, TRUE_POSITIVE, Tally, by_category
+from lca.evaluation.detection.scenes import DetectionRunner, Scene, ScoredDetector, overlaps
+from lca.evaluation.summary import Bootstrap, Interval, Means, estimate, with_interval
 from lca.modeling.detector.detector import Detector
 from plap.grouping import grouped
 from plap.shards.reader import ShardSet
@@ -60,22 +60,22 @@ def tally(scenes: Sequence[Scene], model: str, places: dict[int, int], *, of_mas
     """By category. `places` numbers the images."""
     tallies: dict[str, Tally] = defaultdict(Tally)
     for scene in scenes:
-        for category in sorted({region.category for region in (*scene.found[model], *scene.truths[model])}):
-            found = [region for region in scene.found[model] if region.category == category]
-            truths = [region for region in scene.truths[model] if region.category == category]
+        for category, found, truths in by_category(scene.found[model], scene.truths[model]):
             ious = overlaps(found, truths, of_masks=of_masks)
-            scores, is_crowd = [own.score for own in found], [own.is_crowd for own in truths]
+            scores, is_crowd = [region.score for region in found], [region.is_crowd for region in truths]
             tallies[category].add(places[scene.position], scores, ious, is_crowd)
     return tallies
 
 
 def box_aps(detector: Detector, shards: ShardSet, positions: Sequence[int]) -> dict[str, float]:
     """By condition, without intervals."""
-    survey = Survey(contenders={"": Contender(detector, brightens=True)}, shards=shards, hardware=detector.hardware)
+    runner = DetectionRunner(
+        models={"": ScoredDetector(detector, brightens=True)}, shards=shards, hardware=detector.hardware
+    )
     aps = {}
-    for scenes in grouped(survey.scenes(positions), lambda scene: scene.condition):
+    for scenes in grouped(runner.scenes(positions), lambda scene: scene.condition):
         tallies = tally(scenes, "", dict.fromkeys(positions, 0)).values()
-        aps[scenes[0].condition] = float(np.nanmean([own.average_precision(np.ones((1, 1))) for own in tallies]))
+        aps[scenes[0].condition] = float(np.nanmean([counts.average_precision(np.ones((1, 1))) for counts in tallies]))
     return aps
 
 
@@ -83,11 +83,11 @@ class _Figures:
     """One model in one light. Each array has a row for the images as they are, then one for each resample."""
 
     def __init__(self, scenes: Sequence[Scene], model: str, weights: NDArray[np.floating], has_masks: bool) -> None:
-        places = {position: place for place, position in enumerate(dict.fromkeys(own.position for own in scenes))}
+        places = {position: place for place, position in enumerate(dict.fromkeys(scene.position for scene in scenes))}
         self.weights = weights
         self.pictures = weights @ np.bincount([places[scene.position] for scene in scenes])
         self.tallies = tally(scenes, model, places)
-        self.categories = [name for name, own in sorted(self.tallies.items()) if own.objects.total()]
+        self.categories = [name for name, counts in sorted(self.tallies.items()) if counts.objects.total()]
         self.box_aps = {name: self.tallies[name].average_precision(weights) for name in self.categories}
         masks = tally(scenes, model, places, of_masks=True) if has_masks else {}
         self.mask_aps = {name: masks[name].average_precision(weights) for name in self.categories if has_masks}
@@ -114,38 +114,39 @@ class Scorer:
     def scores(self, scenes: Sequence[Scene]) -> tuple[list[DetectorScore], list[DetectorScore]]:
         """For the scenes of one light: a row for each model over all categories, then the rows by category."""
         images = len({scene.position for scene in scenes})
-        weights = Bootstrap(images, self.seed).weights[: None if images >= LEAST_IMAGES else 1]
+        weights = Bootstrap(images, self.seed).weights_for(images)
         figures = {model: _Figures(scenes, model, weights, self.has_masks) for model in self.models}
-        figures = {model: own for model, own in figures.items() if own.categories}
+        figures = {model: of_model for model, of_model in figures.items() if of_model.categories}
         condition = scenes[0].condition
         overall = [self._score(figures, model, condition, None) for model in figures]
 
-        categories = sorted({name for own in figures.values() for name in own.categories})
+        categories = sorted({name for of_model in figures.values() for name in of_model.categories})
         shared = [name for name in categories if name in self.shared_categories]
         groups = [shared] if 1 < len(shared) < len(categories) else []
         groups += [[name] for name in categories] if len(categories) > 1 else []
-        by_category = [
+        category_rows = [
             self._score(figures, model, condition, group)
             for group in groups
-            for model, own in figures.items()
-            if {*group} <= {*own.categories}
+            for model, of_model in figures.items()
+            if {*group} <= {*of_model.categories}
         ]
-        return overall, by_category
+        return overall, category_rows
 
     def _score(
         self, figures: dict[str, _Figures], model: str, condition: str, group: list[str] | None
     ) -> DetectorScore:
-        own = figures[model]
-        categories = group or own.categories
-        box_ap = _mean_ap(own.box_aps, categories)
-        mask_ap = _mean_ap(own.mask_aps, categories) if self.has_masks else None
-        objects = np.sum([own.tallies[name].object_counts(own.weights) for name in categories], axis=0)
+        of_model = figures[model]
+        categories = group or of_model.categories
+        box_ap = _mean_ap(of_model.box_aps, categories)
+        mask_ap = _mean_ap(of_model.mask_aps, categories) if self.has_masks else None
+        objects = np.sum([of_model.tallies[name].object_counts(of_model.weights) for name in categories], axis=0)
         means = {
             "box_ap": box_ap.mean(1),
             "ap": None if mask_ap is None else mask_ap.mean(1),
-            "recall": own.count(TRUE_POSITIVE, categories, self.min_score) / np.where(objects, objects, np.nan),
+            "recall": of_model.count(TRUE_POSITIVE, categories, self.min_score) / np.where(objects, objects, np.nan),
             # Overall, a box counts as false also where the set has no object of its class at all.
-            "false_positives": own.count(FALSE_POSITIVE, group or own.tallies, self.min_score) / own.pictures,
+            "false_positives": of_model.count(FALSE_POSITIVE, group or of_model.tallies, self.min_score)
+            / of_model.pictures,
         }
         fields: dict[str, Any] = {"box_gains": {}, "box_gain_intervals": {}}
         for name, values in means.items():

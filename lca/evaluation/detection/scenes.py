@@ -1,6 +1,6 @@
 """Running detectors over a shard set: what each finds in each picture, beside what it should find."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from pycocotools import mask as coco_mask
 
 from lca.data.prefetch import prefetch
 from lca.evaluation.average_precision import mask_ious
-from lca.evaluation.scoring import CLEAN_VIEW
+from lca.evaluation.samples import CLEAN_VARIANT, pictures_of
 from lca.hardware import Hardware
 from lca.inference.predictor import Predictor
 from lca.inference.prompting import segment_prompts
@@ -18,15 +18,14 @@ from lca.modeling.detector.classes import class_key
 from lca.modeling.detector.detector import Detector
 from lca.modeling.exposure import brighten
 from lca.modeling.windows import Boxes
+from lca.settings import LEAST_SCORED
 from plap.grouping import grouped
 from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
 from plap.progress import Progress, silent
-from plap.records import CLEAN, Instance
+from plap.records import Instance
 from plap.shards.reader import ShardSet
 
-LEAST_SCORE = 0.05
-"""Detections under this add next to nothing to AP, and each costs a pass of SAM's decoder."""
 CONFIDENT = 0.7
 """Without labels, the reference is what a detector finds in the clean picture with at least this score."""
 
@@ -42,13 +41,13 @@ class Region(NamedTuple):
     is_crowd: bool = False
 
 
-class Contender(NamedTuple):
+class ScoredDetector(NamedTuple):
     detector: Detector
     brightens: bool
 
 
 class Scene(NamedTuple):
-    """One picture. The regions are by contender, the most confident first."""
+    """One picture. The regions are by model, the most confident first."""
 
     position: int
     variant: int
@@ -62,7 +61,9 @@ def overlaps(found: Sequence[Region], truths: Sequence[Region], *, of_masks: boo
     """found x truths IoUs, of their boxes or of their masks."""
     is_crowd = [truth.is_crowd for truth in truths]
     if of_masks:
-        return mask_ious([own.rle for own in found if own.rle], [own.rle for own in truths if own.rle], is_crowd)
+        return mask_ious(
+            [region.rle for region in found if region.rle], [region.rle for region in truths if region.rle], is_crowd
+        )
     if not found or not truths:
         return np.zeros((len(found), len(truths)))
     boxes = [np.array([region.box for region in side], float) for side in (found, truths)]
@@ -78,16 +79,13 @@ class _Pictures:
 
     def __call__(self, position: int) -> tuple[tuple[Instance, ...], list[tuple[int, str, Pixels]]]:
         sample = self.shards[position]
-        pictures = [(CLEAN_VIEW, CLEAN, sample.image.pixels())]
-        for number, variant in enumerate(sample.variants):
-            if self.conditions is None or variant.severity in self.conditions:
-                pictures.append((number, variant.severity, variant.image.pixels()))
-        return sample.instances, pictures
+        pictures = pictures_of(sample, self.conditions)
+        return sample.instances, [(number, condition, picture.pixels()) for number, condition, picture in pictures]
 
 
 @dataclass(kw_only=True)
-class Survey:
-    contenders: dict[str, Contender]
+class DetectionRunner:
+    models: dict[str, ScoredDetector]
     shards: ShardSet
     hardware: Hardware
     has_labels: bool = True
@@ -96,25 +94,30 @@ class Survey:
     """It turns the boxes into masks. Without one, only boxes are found."""
 
     def __post_init__(self) -> None:
-        self._categories = {class_key(own.name): own.name for own in self.shards.manifest.categories}
+        self._categories = {class_key(category.name): category.name for category in self.shards.manifest.categories}
 
     def scenes(self, positions: Sequence[int], progress: Progress = silent) -> list[Scene]:
         """Under torchrun each process takes a share and all get the whole."""
         hardware = self.hardware
-        share = positions[hardware.rank :: hardware.world_size]
+        share = hardware.share(positions)
         scenes = []
         progress("Detecting", 0, len(share))
         for done, (instances, pictures) in enumerate(
             prefetch(_Pictures(self.shards, self.conditions), share, hardware)
         ):
             labels = [
-                Region(self.category_of(own.category) or "", own.rle.box, own.rle, is_crowd=own.is_crowd)
-                for own in instances
+                Region(
+                    self.category_of(instance.category) or "",
+                    instance.rle.box,
+                    instance.rle,
+                    is_crowd=instance.is_crowd,
+                )
+                for instance in instances
             ]
-            truths = dict.fromkeys(self.contenders, labels)
+            truths = dict.fromkeys(self.models, labels)
             for variant, condition, pixels in pictures:
-                is_reference = not self.has_labels and variant == CLEAN_VIEW
-                found, is_brightened = self._find(pixels, CONFIDENT if is_reference else LEAST_SCORE, is_reference)
+                is_reference = not self.has_labels and variant == CLEAN_VARIANT
+                found, is_brightened = self._find(pixels, CONFIDENT if is_reference else LEAST_SCORED, is_reference)
                 if is_reference:
                     truths = found
                 else:
@@ -127,23 +130,28 @@ class Survey:
         return self._categories.get(class_key(class_name)) if self.has_labels else class_name
 
     def _find(self, pixels: Pixels, min_score: float, is_reference: bool) -> tuple[dict[str, list[Region]], bool]:
-        """No detector sees the same pixels twice, and nor does SAM."""
+        """Each model's regions, and whether the picture is dark. No detector or SAM sees the same pixels twice."""
         # A reference is never brightened, so a detector has the same one with and without brightening.
         lifted = pixels if is_reference else brighten(pixels)
         is_dark = not np.array_equal(lifted, pixels)
         found: dict[str, list[Region]] = {}
-        for names in grouped(self.contenders, lambda name: is_dark and self.contenders[name].brightens):
-            shown = lifted if self.contenders[names[0]].brightens else pixels
-            detectors = list(dict.fromkeys(self.contenders[name].detector for name in names))
-            boxes = [self._scored_boxes(detector, shown, min_score) for detector in detectors]
-            masks = iter(self._masks(shown, np.concatenate([own.corners for own in boxes])))
-            for detector, own in zip(detectors, boxes, strict=True):
-                regions = [
-                    Region(self.category_of(detector.classes[label]) or "", (x, y, x1 - x, y1 - y), next(masks), score)
-                    for (x, y, x1, y1), score, label in zip(*(part.tolist() for part in own), strict=True)
-                ]
-                found |= {name: regions for name in names if self.contenders[name].detector is detector}
+        for names in grouped(self.models, lambda name: is_dark and self.models[name].brightens):
+            shown = lifted if self.models[names[0]].brightens else pixels
+            detectors = list(dict.fromkeys(self.models[name].detector for name in names))
+            regions = dict(zip(detectors, self._regions(detectors, shown, min_score), strict=True))
+            found |= {name: regions[self.models[name].detector] for name in names}
         return found, is_dark
+
+    def _regions(self, detectors: list[Detector], pixels: Pixels, min_score: float) -> Iterator[list[Region]]:
+        """Those of each detector. SAM takes all their boxes together, so that it encodes the picture once."""
+        detections = [self._scored_boxes(detector, pixels, min_score) for detector in detectors]
+        masks = iter(self._masks(pixels, np.concatenate([boxes.corners for boxes in detections])))
+        for detector, boxes in zip(detectors, detections, strict=True):
+            regions = []
+            for (left, top, right, bottom), score, label in zip(*(part.tolist() for part in boxes), strict=True):
+                category = self.category_of(detector.classes[label]) or ""
+                regions.append(Region(category, (left, top, right - left, bottom - top), next(masks), score))
+            yield regions
 
     def _scored_boxes(self, detector: Detector, pixels: Pixels, min_score: float) -> Boxes:
         boxes = detector.detect(pixels, min_score, brighten=False)

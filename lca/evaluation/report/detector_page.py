@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lca.evaluation.detection.outcome import DetectorEvaluation
 from lca.evaluation.detection.scenes import Scene
-from lca.evaluation.report.scenes import judge, strip
+from lca.evaluation.report.scenes import match_scene, strip
 from lca.evaluation.report.templates import render
 from lca.evaluation.summary import STOCK
 from plap.grouping import grouped
@@ -19,11 +19,11 @@ def render_report(evaluation: DetectorEvaluation, scenes: Sequence[Scene], shard
     models = list(dict.fromkeys([STOCK, last.model]))
     in_last_light = [scene for scene in scenes if scene.condition == last.condition]
     one_of_each = [variants[0] for variants in grouped(in_last_light, lambda scene: scene.position)]
-    verdicts = [[judge(scene, model, min_score) for model in (STOCK, last.model)] for scene in one_of_each]
+    matches = [[match_scene(scene, model, min_score) for model in (STOCK, last.model)] for scene in one_of_each]
     counts = {
-        "The most missed": [len(own.missed) for _, own in verdicts],
-        "The most false positives": [len(own.false) for _, own in verdicts],
-        "The largest gains over stock": [len(own.found) - len(stock.found) for stock, own in verdicts],
+        "The most missed": [len(tuned.missed) for _, tuned in matches],
+        "The most false positives": [len(tuned.false) for _, tuned in matches],
+        "The largest gains over stock": [len(tuned.found) - len(stock.found) for stock, tuned in matches],
     }
     galleries = {}
     for title, by_scene in counts.items():

@@ -37,7 +37,7 @@ class Recovery:
     """One model under one kind of prompt, in a light that costs the stock model something."""
 
     stock: Result
-    own: Result
+    in_the_dark: Result
     by_day: Result
 
 
@@ -66,8 +66,8 @@ def recoveries(evaluation: Evaluation) -> list[Recovery]:
         for row in evaluation.results
         if row.recovered is not None
     ]
-    costs = {row.own.condition: row.stock.drop or 0 for row in reversed(rows)}
-    return sorted(rows, key=lambda row: -costs[row.own.condition])
+    costs = {row.in_the_dark.condition: row.stock.drop or 0 for row in reversed(rows)}
+    return sorted(rows, key=lambda row: -costs[row.in_the_dark.condition])
 
 
 def verdict(evaluation: Evaluation, model: str, baseline: str = STOCK) -> Verdict:

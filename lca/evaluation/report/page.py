@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from lca.evaluation.outcome import Evaluation
 from lca.evaluation.report import charts, findings, pictures
 from lca.evaluation.report.templates import render
-from lca.evaluation.scoring import Scoring
+from lca.evaluation.samples import Scoring
 from lca.evaluation.summary import BRIGHTENED, FULL_SIZE_STOCK, STOCK, UNTRAINED
 from lca.hardware import Hardware
 from lca.modeling.segmenter import Segmenter

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lca.data.prompts import make_prompts
 from lca.evaluation.report.charts import channel_gate, data_uri
-from lca.evaluation.scoring import Scoring
+from lca.evaluation.samples import CLEAN_VARIANT, Scoring
 from lca.hardware import Hardware
 from lca.modeling.outputs import choose_output
 from lca.modeling.placement import Placement
@@ -41,7 +41,7 @@ def jpeg_uri(pixels: Pixels) -> str:
 
 
 def pixels_of(sample: Sample, variant: int) -> Pixels:
-    return (sample.image if variant < 0 else sample.variants[variant].image).pixels()
+    return (sample.image if variant == CLEAN_VARIANT else sample.variants[variant].image).pixels()
 
 
 def extremes(both: pa.Table, sign: int) -> list[dict[str, Any]]:
@@ -103,7 +103,7 @@ def attention(
     sample = scoring.shards[row["sample"]]
     placement, truth = scoring.placement(sample), scoring.targets_of(sample).objects[row["instance"]].mask()
     strips, channels = [], {}
-    for condition, variant in {CLEAN: -1, row["condition"]: row["variant"]}.items():
+    for condition, variant in {CLEAN: CLEAN_VARIANT, row["condition"]: row["variant"]}.items():
         pixels = pixels_of(sample, variant)
         small = shrink(pixels, _PANEL)
         marked = small.copy()

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
+from lca.hardware import Hardware
 from lca.modeling.backbones.prompt_embedder import PromptEmbedder
 from lca.modeling.hub import Base
 from lca.modeling.placement import Framing
@@ -92,6 +93,10 @@ class Backbone(nn.Module, ABC):
     def processor(self) -> Any:
         """The object with which `transformers` prepares pictures and prompts for it."""
         raise NotImplementedError
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.pixel_mean.device, self.dtype)
 
     def framing(self, protocol: Protocol = STANDARD) -> Framing:
         return Framing(self.image_size, self.canvas, self.stretches or protocol.stretches)

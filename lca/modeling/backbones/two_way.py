@@ -78,8 +78,8 @@ def two_way(
     for depth, layer in enumerate(transformer.layers):
         norms = [getattr(layer, f"{names.norm}{number}") for number in range(1, 5)]
         among_tokens, to_image, to_tokens = (
-            _Attention(own, names)
-            for own in (layer.self_attn, layer.cross_attn_token_to_image, layer.cross_attn_image_to_token)
+            _Attention(attention, names)
+            for attention in (layer.self_attn, layer.cross_attn_token_to_image, layer.cross_attn_image_to_token)
         )
         if depth == 0:
             tokens = norms[0](among_tokens.plain(tokens, tokens, tokens))

@@ -26,7 +26,9 @@ def class_parameters(model: Any) -> dict[str, nn.Parameter]:
     config.num_labels += 1
     with torch.device("meta"):
         probe = type(model)(config)
-    return {name: own for name, own in model.named_parameters() if probe.get_parameter(name).shape != own.shape}
+    return {
+        name: tensor for name, tensor in model.named_parameters() if probe.get_parameter(name).shape != tensor.shape
+    }
 
 
 @torch.no_grad()

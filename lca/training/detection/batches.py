@@ -14,7 +14,7 @@ from lca.modeling.detector.classes import class_key
 from lca.modeling.detector.detector import Sizing
 from lca.modeling.exposure import brighten
 from lca.modeling.windows import Size, Window, tile_size, window_sides
-from lca.training.order import Order, Turn
+from lca.training.order import Example, Order
 from plap.records import Instance
 from plap.seeding import Draws
 
@@ -37,7 +37,7 @@ class DetectorBatch(NamedTuple):
 
     def to(self, device: torch.device) -> "DetectorBatch":
         inside = None if self.inside is None else moved(self.inside, device)
-        labels = [{name: moved(tensor, device) for name, tensor in own.items()} for own in self.labels]
+        labels = [{name: moved(tensor, device) for name, tensor in of_image.items()} for of_image in self.labels]
         return DetectorBatch(moved(self.images, device), inside, labels, self.seed)
 
 
@@ -47,16 +47,16 @@ class DetectorBatches:
 
     order: Order
     sizing: Sizing
-    """Of a window."""
+    """How a training window is resized."""
     full_sizing: Sizing
-    """Of a picture or a tile when the detector is used."""
+    """How a picture or a tile is resized when the detector is used."""
     classes: Sequence[str]
 
     def __post_init__(self) -> None:
         self._labels_by_key = {class_key(name): label for label, name in enumerate(self.classes)}
 
     def __call__(self, step: int) -> DetectorBatch:
-        images, labels = zip(*map(self._example, self.order.turns(step)), strict=True)
+        images, labels = zip(*map(self._example, self.order.examples(step)), strict=True)
         height, width = np.max([image.shape[1:] for image in images], axis=0).tolist()
         padded = torch.zeros(len(images), 3, height, width, dtype=torch.uint8)
         inside = torch.zeros(len(images), height, width, dtype=torch.bool)
@@ -66,10 +66,10 @@ class DetectorBatches:
         seed = Draws("step", self.order.settings.seed, step, self.order.rank).bits()
         return DetectorBatch(padded, None if inside.all() else inside, list(labels), seed)
 
-    def _example(self, turn: Turn) -> tuple[Tensor, Labels]:
-        sample, draws = turn.sample, turn.draws
+    def _example(self, example: Example) -> tuple[Tensor, Labels]:
+        sample, draws = example.sample, example.draws
         is_clean = draws.uniform() < self.order.settings.clean_share
-        picture = sample.image if is_clean or turn.variant is None else sample.variants[turn.variant].image
+        picture = sample.image if is_clean or example.variant is None else sample.variants[example.variant].image
         size = sample.height, sample.width
         # A large picture is detected in tiles of several sizes, so it is trained on at each of them.
         sides = window_sides(size, max(self.full_sizing.input_size(size)))
@@ -83,12 +83,14 @@ class DetectorBatches:
         return image, labels
 
     def _labels(self, objects: list[Instance], window: Window) -> Labels:
-        boxes = torch.tensor([own.rle.box for own in objects], dtype=torch.float32).view(-1, 4)
+        boxes = torch.tensor([instance.rle.box for instance in objects], dtype=torch.float32).view(-1, 4)
         origin, extent = torch.tensor([window.left, window.top] * 2), torch.tensor([window.width, window.height] * 2)
         whole = (box_convert(boxes, "xywh", "xyxy") - origin) / extent
         shown = whole.clamp(0, 1)
         is_shown = box_area(shown) > _LEAST_SHOWN * box_area(whole)
-        classes = torch.tensor([self._labels_by_key[class_key(own.category)] for own in objects], dtype=torch.long)
+        classes = torch.tensor(
+            [self._labels_by_key[class_key(instance.category)] for instance in objects], dtype=torch.long
+        )
         return {"class_labels": classes[is_shown], "boxes": box_convert(shown[is_shown], "xyxy", "cxcywh")}
 
 

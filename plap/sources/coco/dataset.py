@@ -63,11 +63,8 @@ class CocoItem(Item):
 
     def orientation(self, header: Header) -> int:
         """The EXIF orientation still to apply to this image's labels."""
-        declared = (
-            (round(self.image.width), round(self.image.height)) if self.image.width and self.image.height else None
-        )
         exif_masks = self.exif_masks if self.annotations else "upright"
-        return mask_orientation(self.files[0], header, declared, exif_masks)
+        return mask_orientation(self.files[0], header, self.image.size, exif_masks)
 
     def instances(self, header: Header, dropped: Dropped) -> list[Instance]:
         orientation = self.orientation(header)

@@ -28,6 +28,11 @@ class CocoImage(msgspec.Struct, gc=False):
     license: Any = None
     flickr_url: str | None = None
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """Width and height, if the file gives them."""
+        return (round(self.width), round(self.height)) if self.width and self.height else None
+
 
 class CocoAnnotation(msgspec.Struct, gc=False):
     """The bulky fields stay unparsed until a worker needs them."""

@@ -72,7 +72,7 @@ def open_yolo(options: SourceOptions) -> Source:
         any(layout.images.values()),
         f"Found none of the images of a YOLO dataset in {root}. Its YAML file must lie in the dataset's own folder.",
     )
-    key, split = choose_named_split(root, [name for name, own in layout.images.items() if own], options.split)
+    key, split = choose_named_split(root, [name for name, images in layout.images.items() if images], options.split)
     images = layout.images[key]
     if shared := [name for name, others in layout.images.items() if name != key and not {*images}.isdisjoint(others)]:
         log.warning(
@@ -116,7 +116,7 @@ def yolo_source(
         dataset="yolo",
         split="train",
         items=items,
-        categories=[Category(own[0] + 1, name, tuple(map(str, own))) for name, own in indices.items()],
+        categories=[Category(numbers[0] + 1, name, tuple(map(str, numbers))) for name, numbers in indices.items()],
         dropped=Counter({"label file of no image in this split": len(orphans)}),
         options={"exif_masks": exif_masks},
     )
