@@ -5,16 +5,13 @@ from pathlib import Path
 
 from benchmarks.timing import HEADER, Setup
 
-JOBS = {
-    **dict.fromkeys(
-        ("startup", "relight", "generate", "other_sources", "read", "loading", "many_shards", "unity", "scale"),
-        "data_jobs",
-    ),
-    **dict.fromkeys(("train", "memory", "evaluate", "predict"), "model_jobs"),
-    **dict.fromkeys(
-        ("mosaic", "everything", "everything_large", "many_boxes", "one_box", "onnx_precisions"), "field_jobs"
-    ),
+MODULES = {
+    "data_jobs": "startup relight generate other_sources read loading many_shards unity scale",
+    "model_jobs": "train memory evaluate predict",
+    "field_jobs": "mosaic tiled_detection everything everything_small everything_large "
+    "many_boxes one_box onnx_precisions",
 }
+JOBS = {job: module for module, jobs in MODULES.items() for job in jobs.split()}
 
 
 def main() -> None:
@@ -25,6 +22,7 @@ def main() -> None:
         "--images", type=int, default=2000, help="for generate and read; scale takes five times as many"
     )
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--photos", type=int, default=10, help="for everything, whose peer takes minutes for each")
     parser.add_argument("--image-size", type=int, default=1024, help="of our models; the plain ones take only 1024")
     parser.add_argument("--pairs", type=int, default=8, help="in a training step; use 1 on a CPU")
     parser.add_argument("--steps", type=int, default=120, help="of each training run; use 5 on a CPU")

@@ -4,6 +4,7 @@ import json
 import runpy
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,13 +12,16 @@ import torch
 import transformers
 from PIL import Image
 from segment_anything import SamAutomaticMaskGenerator, SamPredictor
+from torchvision.ops import box_iou
 
 import lca
 from benchmarks import inputs
 from benchmarks.timing import BIN, Row, Setup, best_of, peak_memory, seconds
+from lca.checkpoint import read_detector
 from lca.hardware import choose_hardware
 from lca.inference.everything import Thresholds, segment_everything
 from lca.inference.prompting import segment_prompts
+from lca.settings import DEFAULT_DETECTOR, MIN_DETECTION_SCORE
 from plap.pictures.masks import Rle
 
 TINY = "sam2.1-tiny"
@@ -67,12 +71,35 @@ def mosaic(setup: Setup) -> Iterator[Row]:
         yield Row("The same", memory, "", None, "GiB")
 
 
+def tiled_detection(setup: Setup) -> Iterator[Row]:
+    """Classes are left aside: an object is found if any box overlaps its own at an IoU of 0.5."""
+    detector = read_detector(DEFAULT_DETECTOR, HARDWARE)
+    pixels, truths, photos = inputs.mosaic(setup, 4000, 3000)
+
+    def counts(boxes, labelled):
+        is_near = box_iou(torch.tensor(boxes.corners), torch.tensor(_corners(labelled)).view(-1, 4)) >= 0.5
+        return np.array([is_near.any(0).sum(), (~is_near.any(1)).sum()])
+
+    tiled, took = _timed(lambda: detector.detect(pixels, MIN_DETECTION_SCORE))
+    peers = {
+        "one pass": counts(detector.detect_in_one_pass(pixels, MIN_DETECTION_SCORE), truths),
+        "their own photographs": sum(
+            counts(detector.detect(photo, MIN_DETECTION_SCORE), rles) for photo, rles in photos
+        ),
+    }
+    job = f"DETR on {len(truths)} objects in a 12-megapixel mosaic"
+    for name, theirs in peers.items():
+        for ours, figure, unit in zip(counts(tiled, truths), theirs, ("found", "other boxes"), strict=True):
+            yield Row(job, ours, name, figure, unit)
+    yield Row(job, took, "", None, "s")
+
+
 def everything(setup: Setup) -> Iterator[Row]:
     """SAM's generator takes only the first SAM, at 1024 px."""
     predictors = {precision: lca.load(precision=precision) for precision in PRECISIONS}
     generator = SamAutomaticMaskGenerator(_stock(predictors["float32"]), output_mode="coco_rle")
     totals = {name: np.zeros(4) for name in ("peer", *PRECISIONS)}
-    for pixels, labelled in inputs.labelled_photographs(setup)[: setup.repeats]:
+    for pixels, labelled in inputs.labelled_photographs(setup)[: setup.photos]:
         theirs, took = _timed(lambda pixels=pixels: generator.generate(pixels))
         theirs = [Rle.from_coco(record["segmentation"]) for record in theirs]
         totals["peer"] += took, len(theirs), _matched(labelled, theirs, 0.5), 1
@@ -87,6 +114,21 @@ def everything(setup: Setup) -> Iterator[Row]:
         yield Row(f"Everything, ViT-B in {precision}", took / count, name, peer[0] / count, "s")
         yield Row("The same: its masks found at IoU 0.75", masks, name, peer[1], "masks")
         yield Row("The same: labelled objects found at IoU 0.5", objects, name, peer[2], "objects")
+
+
+def everything_small(setup: Setup) -> Iterator[Row]:
+    photos = inputs.labelled_photographs(setup)[:20]
+    for size in (256, 512):
+        predictor, usual, figures = lca.load(image_size=size), Thresholds.usual(size), []
+        for thresholds in (usual, replace(Thresholds.usual(1024), points_per_side=usual.points_per_side)):
+            totals = np.zeros(2)
+            for pixels, labelled in photos:
+                masks = [rle for rle, _ in segment_everything(predictor.viewer(pixels), thresholds)]
+                totals += _matched(labelled, masks, 0.5), len(masks)
+            figures.append(totals)
+        job = f"Everything, ViT-B at {size} px, {sum(len(labelled) for _, labelled in photos)} labelled objects"
+        for ours, theirs, unit in zip(*figures, ("found", "masks"), strict=True):
+            yield Row(job, ours, "SAM's thresholds", theirs, unit)
 
 
 def _timed(job):
@@ -157,16 +199,19 @@ def _with_predictor(predictor, pixels, box):
 
 
 def onnx_precisions(setup: Setup) -> Iterator[Row]:
-    photos, figures = inputs.labelled_photographs(setup)[:12], {}
-    for precision in ("float32", "int8"):
-        out = setup.scratch / f"onnx-{precision}"
-        lca.export(format="onnx", backbone=TINY, precision=precision, low_res=True, out=out)
-        sys.path.append(str(out))
-        runner, found, truths = runpy.run_path(str(out / "segment.py"))["Runner"](), [], []
-        for pixels, rles in photos:
-            found += [Rle.from_mask(result.mask) for result in runner(Image.fromarray(pixels), _corners(rles))]
-            truths += rles
-        (took,) = best_of(2, partial(runner, Image.fromarray(photos[0][0]), [100, 100, 300, 300]))
-        figures[precision] = took, _miou(found, truths)
-    for ours, theirs, unit in zip(figures["int8"], figures["float32"], ("s a box", "mIoU"), strict=True):
-        yield Row(f"ONNX in int8, SAM 2.1 tiny, {len(truths)} objects", ours, "ONNX in float32", theirs, unit)
+    photos = inputs.labelled_photographs(setup)[:12]
+    for backbone in (TINY, "sam-vit-base"):
+        figures = {}
+        for precision in ("float32", "int8"):
+            out = setup.scratch / f"onnx-{backbone}-{precision}"
+            lca.export(format="onnx", backbone=backbone, precision=precision, low_res=True, out=out)
+            sys.path.append(str(out))
+            runner, found, truths, times = runpy.run_path(str(out / "segment.py"))["Runner"](), [], [], []
+            for pixels, rles in photos:
+                objects, took = _timed(partial(runner, Image.fromarray(pixels), _corners(rles)))
+                found += [Rle.from_mask(result.mask) for result in objects]
+                truths += rles
+                times.append(took)
+            figures[precision] = np.median(times), _miou(found, truths)
+        for ours, theirs, unit in zip(figures["int8"], figures["float32"], ("s a picture", "mIoU"), strict=True):
+            yield Row(f"ONNX in int8, {backbone}, {len(truths)} objects", ours, "ONNX in float32", theirs, unit)

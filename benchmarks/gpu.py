@@ -53,7 +53,7 @@ def main() -> None:
     tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=_ROOT, env=environment, check=False)
     sizes = {"image_size": 128, "pairs": 1, "steps": 4} if small else {"image_size": 1024, "pairs": 8, "steps": 60}
     with tempfile.TemporaryDirectory() as scratch:
-        setup = Setup(coco=options.coco.absolute(), scratch=Path(scratch), images=0, repeats=1, **sizes)
+        setup = Setup(coco=options.coco.absolute(), scratch=Path(scratch), images=0, repeats=1, photos=1, **sizes)
         print(f"\n{HEADER}")
         for job in (model_jobs.train, model_jobs.memory, model_jobs.evaluate, model_jobs.predict):
             for row in job(setup):

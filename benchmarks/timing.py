@@ -35,6 +35,7 @@ class Setup:
     scratch: Path
     images: int
     repeats: int
+    photos: int
     image_size: int
     pairs: int
     steps: int

@@ -24,7 +24,6 @@ _SAM_SIZE = 1024
 _TILE_OVERLAP = 0.25
 _SAME_OBJECT_IOU = 0.5
 _SEAM = 0.01  # A box within this share of a tile's side from its edge has been cut by it.
-_LEAST_TRUSTED = 24  # A box of fewer input pixels than this is left to the next, finer tiles.
 
 Size = tuple[int, int]
 """Height, width."""
@@ -149,11 +148,13 @@ def merge_tiles(found: Sequence[Boxes], size: Size, input_size: int) -> Boxes:
         return found[0]
     parts = []
     for tile, boxes in zip(plan, found, strict=True):
-        is_kept = ~_is_cut(boxes.corners, tile, size)
-        if tile.size != plan[-1].size:
-            is_kept &= np.sqrt(_areas(boxes.corners)) * input_size / max(tile.size) >= _LEAST_TRUSTED
         corners = boxes.corners + np.array([tile.left, tile.top] * 2, np.float32)
-        parts.append(boxes._replace(corners=corners).rows(is_kept))
+        # A coarse tile's small boxes are often wrong, so each is left to a finer tile if one holds it whole.
+        is_small = np.sqrt(_areas(corners)) < CLEAR_SHARE * max(tile.size)
+        is_left = np.zeros(len(corners), bool)
+        for finer in (other for other in plan if max(other.size) < max(tile.size)):
+            is_left |= is_small & _is_whole_in(finer, corners, size)
+        parts.append(boxes._replace(corners=corners).rows(_is_whole_in(tile, corners, size) & ~is_left))
     return _suppressed(Boxes(*map(np.concatenate, zip(*parts, strict=True))))
 
 
@@ -161,12 +162,12 @@ def _areas(corners: Corners) -> NDArray[np.floating]:
     return (corners[:, 2:] - corners[:, :2]).clip(0).prod(1)
 
 
-def _is_cut(corners: Corners, tile: Window, size: Size) -> NDArray[np.bool_]:
-    """Such an object lies whole in a neighbouring tile, or in a larger one."""
+def _is_whole_in(tile: Window, corners: Corners, size: Size) -> NDArray[np.bool_]:
+    """Whether each box keeps clear of the tile's seams. The picture's own border is no seam."""
     extent, origin = np.array(tile.size[::-1]), np.array([tile.left, tile.top])
-    at_start = (corners[:, :2] < _SEAM * extent) & (origin > 0)
-    at_end = (corners[:, 2:] > (1 - _SEAM) * extent) & (origin + extent < size[::-1])
-    return (at_start | at_end).any(1)
+    clears_start = (corners[:, :2] >= origin + _SEAM * extent) | (origin == 0)
+    clears_end = (corners[:, 2:] <= origin + (1 - _SEAM) * extent) | (origin + extent == size[::-1])
+    return (clears_start & clears_end).all(1)
 
 
 def _suppressed(boxes: Boxes) -> Boxes:

@@ -56,8 +56,11 @@ def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], col
     draw, font = ImageDraw.Draw(image), _font(max(14, max(image.size) // 90))
     text = " ".join(text.split())[-_LONGEST_CAPTION:]
     _, _, width, height = draw.textbbox((0, 0), text, font)
-    x, y = max(0, min(corner[0], image.width - width)), max(0, corner[1] - height - 1)
-    draw.text((x, y), text, colour, font, stroke_width=1, stroke_fill="black")
+    x, y = max(0, min(corner[0], image.width - width - 2)), max(0, corner[1] - height - 2)
+    # Text in a mask's own colour would vanish against its tint, so it gets a plate.
+    draw.rectangle((x, y, x + width + 2, y + height + 1), colour)
+    is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 110
+    draw.text((x + 1, y), text, "black" if is_light else "white", font)
 
 
 _font = cache(ImageFont.load_default)

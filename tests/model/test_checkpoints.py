@@ -12,9 +12,11 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import lca
+import plap
 from datasets_on_disk import save_json
 from format_1_checkpoints import CASES, answers, save_base, save_checkpoint
 from plap import PlapError
+from plap.shards.rows import photographs_digest
 
 PINNED = json.loads((Path(__file__).parents[1] / "stored/checkpoint-1-outputs.json").read_text())
 
@@ -79,7 +81,9 @@ def test_a_damaged_checkpoint_is_refused(trained, damage):
 
 @pytest.mark.parametrize("method", ["lca+decoder", "night"])
 def test_a_sound_checkpoint_without_a_checksum_loads_and_says_what_it_cannot_know(demo, trained, method):
-    rewrite(shutil.copytree(trained(method), Path("run")) / "best.safetensors", lambda *_: None, checksum=False)
+    path = shutil.copytree(trained(method), Path("run")) / "best.safetensors"
+    whole_set = photographs_digest(plap.open_shards(demo[0]).index())
+    rewrite(path, lambda _, description: description.update(trained_on=[whole_set]), checksum=False)
     seen, unseen = (" ".join(lca.evaluate(shards, "run", limit=1).settings["caveats"]) for shards in demo)
     assert "was trained on these images" in seen and "cannot be ruled out" in unseen
 
