@@ -48,7 +48,9 @@ def for_viewing(pixels: Pixels) -> Pixels:
     if median >= _DARK_MEDIAN:
         return pixels
     power = max(math.log(_DARK_MEDIAN / 255) / math.log(median / 255), _LEAST_POWER)
-    return (255 * np.linspace(0, 1, 256) ** power).round().astype(np.uint8)[pixels]
+    # A plain power is so steep at black that a codec's faint colour cast would fill the shadows.
+    curve = (np.arange(256) + 1) ** power - 1
+    return (255 * curve / curve[-1]).round().astype(np.uint8)[pixels]
 
 
 def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], colour: tuple[int, ...]) -> None:
@@ -56,11 +58,10 @@ def draw_caption(image: Image.Image, text: str, corner: tuple[float, float], col
     draw, font = ImageDraw.Draw(image), _font(max(14, max(image.size) // 90))
     text = " ".join(text.split())[-_LONGEST_CAPTION:]
     _, _, width, height = draw.textbbox((0, 0), text, font)
-    x, y = max(0, min(corner[0], image.width - width - 2)), max(0, corner[1] - height - 2)
-    # Text in a mask's own colour would vanish against its tint, so it gets a plate.
-    draw.rectangle((x, y, x + width + 2, y + height + 1), colour)
-    is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 110
-    draw.text((x + 1, y), text, "black" if is_light else "white", font)
+    x, y = max(0, min(corner[0], image.width - width)), max(0, corner[1] - height - 1)
+    # Text in a mask's own colour would vanish against its tint, and a plate behind it would hide small neighbours.
+    pale = tuple(value // 3 + 170 for value in colour)
+    draw.text((x, y), text, pale, font, stroke_width=2, stroke_fill="black")
 
 
 _font = cache(ImageFont.load_default)
