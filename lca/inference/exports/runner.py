@@ -42,11 +42,11 @@ class Runner:
     def __init__(self, folder: str | Path = Path(__file__).parent, providers: list[str] | None = None) -> None:
         self.how = json.loads(Path(folder, "preprocessing.json").read_text("utf-8"))
         names = ["exposure", "encoder", "decoder", *["detector"] * ("detector" in self.how)]
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3  # A CPU warns of every float16 constant that it cannot fold.
+        providers = providers or ["CPUExecutionProvider"]
         self.graphs = {
-            name: onnxruntime.InferenceSession(
-                Path(folder, f"{name}.onnx"), providers=providers or ["CPUExecutionProvider"]
-            )
-            for name in names
+            name: onnxruntime.InferenceSession(Path(folder, f"{name}.onnx"), options, providers) for name in names
         }
 
     def __call__(self, image: Image.Image, boxes: Any = None, min_score: float = 0.5) -> list[Found]:

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lca.inference.exports.graphs import check_picture, open_graph, save_graph
+from lca.inference.exports.graphs import check_picture, check_sample, open_graph, save_graph
 from lca.inference.exports.onnx_files import DECODER, ENCODER
 from lca.inference.predictor import DropInSam, Predictor
 from lca.modeling.backbones.prompt_embedder import BOTTOM_RIGHT, FOREGROUND, PADDING, TOP_LEFT
 from lca.modeling.placement import Framing, Placement, pad_to_canvas
 from lca.modeling.segmenter import Segmenter
-from lca.modeling.windows import Window
+from lca.modeling.windows import Size, Window
 from plap.pictures.codecs import Pixels
 
 DECODER_INPUTS = ("point_coords", "point_labels", "mask_input", "has_mask_input", "orig_im_size")
@@ -85,7 +85,7 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
     """The lowest IoU between onnxruntime's masks and PyTorch's, over a box, a click and a click with a mask."""
     if pixels is None:
         pixels = check_picture(dark=model.brightens)
-    height, width = size = pixels.shape[:2]
+    size = pixels.shape[:2]
     placement = framing.placement(size)
     encoder, decoder = open_graph(folder / ENCODER), open_graph(folder / DECODER)
     features = dict(
@@ -94,10 +94,7 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
     predictor = Predictor(DropInSam(model, framing))
     predictor.set_image(pixels)
 
-    box, click = (
-        np.array([0.2, 0.3, 0.7, 0.8]) * [width, height, width, height],
-        np.array([[0.5 * width, 0.6 * height]]),
-    )
+    box, click = _check_prompts(size)
     earlier = predictor.predict(box=box, multimask_output=False)[2]
     padding = [(0, 0, PADDING)]
     corners = [(*box[:2], TOP_LEFT), (*box[2:], BOTTOM_RIGHT), *padding * model.backbone.pads_boxes]
@@ -120,3 +117,12 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
         intersection, union = ((masks.sum((1, 2)) + 1) for masks in (exported & expected, exported | expected))
         worst = min(worst, (intersection / union).min())
     return float(worst)
+
+
+def _check_prompts(size: Size) -> tuple[np.ndarray, np.ndarray]:
+    """A box and a click on the scene's largest object. Around no object, rounding alone would decide the masks."""
+    rle = max((instance.rle for instance in check_sample().objects), key=lambda rle: rle.area)
+    scale = np.divide(size, (rle.height, rle.width))[::-1]
+    inside = np.argwhere(rle.decode().T)
+    click = inside[np.square(inside - inside.mean(0)).sum(1).argmin()]
+    return np.tile(scale, 2) * rle.corners, (scale * click)[None]
