@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from plap.pictures import codecs
 from plap.pictures.codecs import Picture
 from plap.pictures.headers import Header
 from plap.pictures.reading import Photo, ReadOptions, photo_of, read_photo
-from plap.pictures.video import describe_video, numbered_frames
+from plap.pictures.video import VideoHeader, describe_video, numbered_frames
 from plap.records import Category, Sample
 from plap.shards.reader import ShardSet
 from plap.sources.base import Dropped, Item, Source, UnusableItem, ids_for, names_within, tidy_name
@@ -56,8 +57,12 @@ class MemoryItem(Item):
 class VideoItem(Item):
     every: int
 
+    @cached_property
+    def video(self) -> VideoHeader:
+        return describe_video(self.files[0])
+
     def check(self) -> dict[Path, Header]:
-        return {self.files[0]: describe_video(self.files[0]).header}
+        return {self.files[0]: self.video.header}
 
     def load(self, dropped: Dropped, options: ReadOptions) -> Sample:
         raise TypeError("A video is many pictures, which `read_pictures` gives.")
@@ -66,7 +71,7 @@ class VideoItem(Item):
 def picture_count(item: Item) -> int:
     with suppress(BadInput):
         if isinstance(item, VideoItem):
-            return math.ceil(describe_video(item.files[0]).frames / item.every)
+            return math.ceil(item.video.frames / item.every)
     return 1
 
 

@@ -18,7 +18,7 @@ from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
 from plap.pictures.overlay import for_viewing, overlay, shrink
 from plap.pictures.reading import Photo
-from plap.pictures.video import VideoWriter, describe_video
+from plap.pictures.video import VideoWriter
 from plap.shards.coco_document import CocoDocument, mask_fields
 from plap.sources.base import Item, Source
 from plap.sources.coco.dataset import CocoItem
@@ -82,7 +82,7 @@ class PredictionWriter:
             yield
             return
         name = f"overlays/{item.id}.mp4"
-        self._video = VideoWriter(self.draft / name, describe_video(item.files[0]).frame_rate / item.every)
+        self._video = VideoWriter(self.draft / name, item.video.frame_rate / item.every)
         try:
             yield
         finally:

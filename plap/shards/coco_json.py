@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import sys
 from collections.abc import Iterable
 from io import RawIOBase
@@ -94,6 +95,8 @@ def _spans(data: bytes, entries: list[msgspec.Raw], owner_field: str) -> dict[in
 
 class CocoJsonShard:
     """It keeps only where each sample lies in the file, so a reader can afford to keep every shard open."""
+
+    most_open = math.inf
 
     def __init__(self, folder: Folder, name: str) -> None:
         self._folder, self._name = folder, name

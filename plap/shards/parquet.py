@@ -65,6 +65,8 @@ def write_parquet(file: RawIOBase, batches: Iterable[list[Row]]) -> None:
 
 
 class ParquetShard:
+    most_open = 32  # Each holds a file handle, and about a megabyte for its footer.
+
     def __init__(self, folder: Folder, name: str) -> None:
         self._file = pq.ParquetFile(folder.path(name) if folder.is_local else folder.open(name), pre_buffer=True)
 

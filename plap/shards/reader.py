@@ -18,8 +18,6 @@ from plap.shards.manifest import Manifest, read_manifest
 from plap.shards.rows import RowKey, from_row
 from plap.shards.storage import Folder
 
-_MOST_OPEN = 32  # An open Parquet shard holds a file handle and a megabyte. A COCO-JSON one holds a few offsets.
-
 
 class ShardSet:
     """A sequence of `Sample`s. Every sample is checked against its checksum as it is read."""
@@ -90,7 +88,7 @@ class ShardSet:
             self.folder, self.manifest.layout, self.manifest.shards[number].path
         )
         self._open[key] = shard
-        if len(self._open) > _MOST_OPEN and self.manifest.layout == "parquet":
+        if len(self._open) > shard.most_open:
             del self._open[next(iter(self._open))]
         return shard
 
