@@ -25,8 +25,12 @@ class Row:
 
     def __str__(self) -> str:
         """The ratio is the peer's figure over ours: above 1, we take less."""
-        beside = f"{self.theirs:.3g} | {self.theirs / self.ours:.2f}" if self.theirs else " | "
-        return f"| {self.job} | {self.unit} | {self.ours:.3g} | {self.peer} | {beside} |"
+        beside = f"{_figure(self.theirs)} | {self.theirs / self.ours:.2f}" if self.theirs else " | "
+        return f"| {self.job} | {self.unit} | {_figure(self.ours)} | {self.peer} | {beside} |"
+
+
+def _figure(number: float) -> str:
+    return f"{number:.3g}" if number < 999 else f"{number:,.0f}"
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def evaluation(outcome: Evaluation) -> None:
 
 def detector_evaluation(outcome: DetectorEvaluation) -> None:
     settings = outcome.settings
-    mask_model = settings["mask_model"] or settings["backbone"]
+    mask_model = " on ".join(filter(None, [settings["mask_model"], settings["backbone"]]))
     masks = f", with masks by {mask_model} at {settings['image_size']} px" if settings["backbone"] else ""
     say(f"{settings['detector']} on {settings['images']:,} images{masks}.")
     measure = "AP" if settings["has_labels"] else "Agreement with each detector's own clean detections, as AP"

@@ -1,7 +1,7 @@
 """Scoring another model's COCO results file on the same shards."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from lca.hardware import Hardware
 from lca.modeling.detector.classes import class_key
 from plap.errors import PlapError, bullets, require
 from plap.pictures.masks import Rle
-from plap.records import CLEAN, Instance, Sample
+from plap.records import CLEAN, Category, Instance, Sample
 from plap.shards.coco_json import CocoJsonShard
 from plap.shards.reader import ShardSet
 from plap.sources.base import Dropped
@@ -101,19 +101,20 @@ class ResultsFile:
         self.covers_variants = any(pictures[place].variant != CLEAN_VARIANT for place in resolved.detections)
         self.pictures = [picture for picture in pictures if self.covers_variants or picture.variant == CLEAN_VARIANT]
         categories = self._categories(detections, {"shards"} if self.covers_variants else set(resolved.readings), names)
+        labelled = {category.name for category in shards.manifest.categories}
         self.masks: dict[tuple[int, int], list[ScoredMask]] = {}
         for place, found in resolved.detections.items():
             picture = pictures[place]
             masks = self.masks[picture.position, picture.variant] = []
             for entry in found:
-                if (category := categories.get(key(entry.category_id))) is None:
-                    self.dropped["mask of a class that the shards lack"] += 1
+                if (category := categories[key(entry.category_id)]) not in labelled:
+                    self.dropped[f"mask of {category}, a class that the shards lack"] += 1
                 elif rle := self._mask(entry, picture):
                     masks.append(ScoredMask(category, rle, 1.0 if entry.score is None else entry.score))
 
     def _categories(
         self, detections: list[Detection], readings: set[str], names: dict[str, str] | None
-    ) -> Mapping[str, str | None]:
+    ) -> dict[str, str]:
         """A file takes its category ids from where it took its image ids, unless it gives their names."""
         categories = self.shards.manifest.categories
         tables = []
@@ -124,15 +125,7 @@ class ResultsFile:
                 {name: category.name for category in categories for name in category.source_ids or [str(category.id)]}
             )
         if names:
-            known = {class_key(category.name): category.name for category in categories}
-            known |= {category.name: category.name for category in categories}
-            matched = {
-                category_id: known.get(name) or known.get(class_key(name)) for category_id, name in names.items()
-            }
-            if any(matched.values()):  # A detector may also know classes that the set does not label.
-                return matched
-            # `lca predict` calls a detector's categories by their ids if it was given no names.
-            tables = [{category_id: tables[-1][name] for category_id, name in names.items() if name in tables[-1]}]
+            tables = [_by_name(names, categories, tables[-1])]
         used = {key(detection.category_id) for detection in detections}
         table = min(tables, key=lambda table: len(used - table.keys()))
         unknown = sorted(used - table.keys())
@@ -165,6 +158,17 @@ class ResultsFile:
         return pa.Table.from_pylist(rows, SCHEMA)
 
 
+def _by_name(names: dict[str, str], categories: list[Category], by_id: dict[str, str]) -> dict[str, str]:
+    """The set's name for each of a file's category ids. A class that the set does not label keeps the file's name."""
+    known = {category.name for category in categories}
+    alike = {class_key(category.name): category.name for category in categories}
+    matched = {number: name if name in known else alike.get(class_key(name), name) for number, name in names.items()}
+    if not known.isdisjoint(matched.values()):
+        return matched
+    # `lca predict` calls a detector's categories by their ids if it was given no names.
+    return {number: by_id[name] for number, name in names.items() if name in by_id}
+
+
 def _match(sample: Sample, found: list[ScoredMask], scoring: Scoring, hardware: Hardware) -> list[dict[str, Any]]:
     targets = scoring.targets_of(sample)
     nothing = ScoredMask("", Rle.from_runs([sample.height * sample.width], sample.height, sample.width), 0.0)
@@ -176,7 +180,7 @@ def _match(sample: Sample, found: list[ScoredMask], scoring: Scoring, hardware: 
 
 def pair_up(objects: Sequence[Instance], found: Sequence[ScoredMask]) -> list[ScoredMask | None]:
     """Each object's mask: one to one within a category, the largest overlap first."""
-    ious = mask_ious([mask.rle for mask in found], [mask.rle for mask in objects], [False] * len(objects))
+    ious = mask_ious([mask.rle for mask in found], [instance.rle for instance in objects], [False] * len(objects))
     rows, columns = np.nonzero(ious)
     chosen: list[ScoredMask | None] = [None] * len(objects)
     used = set()

@@ -58,9 +58,9 @@ def _in_windows(
         if whole_masks and window == viewer.whole:
             masks = (whole_masks[row] for row in rows)
         else:
-            masks = _decode(
-                viewer, viewer.view(window), *(part[rows] if len(part) else part for part in (corners, points))
-            )
+            window_corners = corners[rows] if len(corners) else corners
+            window_points = points[rows] if len(points) else points
+            masks = _decode(viewer, viewer.view(window), window_corners, window_points)
         for row, mask in zip(rows, masks, strict=True):
             found[row] = mask
             progress("Segmenting", len(found), len(extents))

@@ -48,7 +48,8 @@ class View:
             pixels = (span_weights.sum(0) > 0.999).nonzero()[:, 0]
             spans.append(span)
             weights.append(span_weights[:, pixels].to(logits.device))
-            starts.append(self.placement.source[axis] + sum(pixels[:1].tolist()))
+            first_pixel = int(pixels[0]) if len(pixels) else 0
+            starts.append(self.placement.source[axis] + first_pixel)
         # Run lengths go down the columns, so the result is computed column by column.
         transposed = weights[1].T @ (logits[spans[0], spans[1]].T @ weights[0])
         return transposed.T, starts[0], starts[1]

@@ -50,8 +50,8 @@ def train(
         )
     else:
         refuse_unused(f"--method {settings.method}", detector=detector)
-        if settings.crop:
-            refuse_unused("crops, of which no two are alike", cache_gb=run_options.cache_gb)
+        if settings.crop or settings.method_spec.distils:
+            refuse_unused("crops or --method night, which are never cached", cache_gb=bool(run_options.cache_gb))
     sets = [open_shards(location, "train") for location in one_or_several(shards)]
     held_out = None if val_shards is None else open_shards(val_shards, "val")
     data = select_rows(sets, held_out, settings)

@@ -31,7 +31,7 @@ class Header:
     """The EXIF tag, 1 to 8. From 5 on, the stored picture lies on its side."""
     depth: Depth | None = None
     pages: int = 1
-    """Of a TIFF, or the frames of an animation. Only the first is read."""
+    """The number of a TIFF's pages or an animation's frames. Only the first is read."""
 
     @property
     def stored_size(self) -> tuple[int, int]:

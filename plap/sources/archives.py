@@ -11,7 +11,7 @@ from plap.progress import readable_size
 
 
 def unzip(archive: Path, folder: Path) -> Path:
-    """Into a new subfolder that is named like the archive, so that a message about a file says where it came from."""
+    """Unpack it into a subfolder of its own name, so that a message about a file says where that came from."""
     target = folder / archive.name
     try:
         # macOS writes its names as UTF-8 without saying so.
@@ -19,11 +19,8 @@ def unzip(archive: Path, folder: Path) -> Path:
             members = opened.infolist()
             for member in members:
                 member.filename = member.filename.replace("\\", "/")  # PowerShell writes Windows' separator.
-            repeated = [
-                name
-                for name, uses in Counter(member.filename for member in members if not member.is_dir()).items()
-                if uses > 1
-            ]
+            uses = Counter(member.filename for member in members if not member.is_dir())
+            repeated = [name for name, count in uses.items() if count > 1]
             require(not repeated, f"{archive} holds several files under each of these names:{bullets(repeated)}")
             size, free = sum(member.file_size for member in members), shutil.disk_usage(folder).free
             require(

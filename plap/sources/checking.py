@@ -27,7 +27,7 @@ class Checked(NamedTuple):
     dropped: Dropped
     """What reading the usable images will leave out."""
     most_pixels: int
-    """Of any one picture."""
+    """The most pixels that any one picture has."""
 
 
 def check_items(

@@ -46,10 +46,10 @@ class DemoItem(Item):
             u = (x - draws.uniform(0.15, 0.85) * width) / radius
             v = (y - draws.uniform(0.25, 0.85) * height) / radius
             turn = draws.uniform(0, math.pi)
-            cast_shadow = _gauge(shape, u + 0.25 * to_sun[0], v + 0.25 * to_sun[1], turn)
+            cast_shadow = _shape_distance(shape, u + 0.25 * to_sun[0], v + 0.25 * to_sun[1], turn)
             canvas *= 1 - 0.4 * np.clip((1.15 - cast_shadow) * 3, 0, 1)[..., None]
 
-            gauge = _gauge(shape, u, v, turn)
+            gauge = _shape_distance(shape, u, v, turn)
             inside = gauge <= 1
             shading = 0.6 + 0.25 * (u * to_sun[0] + v * to_sun[1]) + 0.3 * np.sqrt(np.clip(1 - gauge**2, 0, 1))
             canvas[inside] = shading[inside, None] * _colour(draws, saturation=draws.uniform(0.3, 0.9))
@@ -86,7 +86,7 @@ def _backdrop(draws: Draws, x: Plane, y: Plane) -> Plane:
     return np.where((y < horizon)[..., None], wall, floor)
 
 
-def _gauge(shape: str, u: Plane, v: Plane, turn: float) -> Plane:
+def _shape_distance(shape: str, u: Plane, v: Plane, turn: float) -> Plane:
     """At most 1 inside the shape, and growing outwards."""
     u, v = u * math.cos(turn) + v * math.sin(turn), v * math.cos(turn) - u * math.sin(turn)
     distance = np.hypot(u, v)

@@ -19,6 +19,7 @@ from plap.text_files import read_text
 
 _LABEL_SUFFIXES = (".json", ".xml", ".csv", ".jsonl", ".ndjson", ".tfrecord", ".npy")
 _FILES_TO_LOOK_INTO = 20
+_MASKS_TO_LOOK_INTO = 7
 
 
 class Foreign(NamedTuple):
@@ -72,8 +73,10 @@ def recognise(root: Path) -> str:
     if not fitting:
         files = [folder / name for folder, names in walk(root) for name in names]
         _refuse_labels(root, files)
-        has_images = any(path.suffix.lower() in IMAGE_SUFFIXES for path in files)
-        fitting = ["folder"] * has_images + ["video"] * bool(find_videos(root))
+        if any(path.suffix.lower() in IMAGE_SUFFIXES for path in files):
+            fitting.append("folder")
+        if find_videos(root):
+            fitting.append("video")
         require(fitting, f"{root} holds no images and no videos.")
     require(len(fitting) == 1, f"{root} fits several formats. Choose with --dataset:{bullets(fitting)}")
     return fitting[0]
@@ -96,7 +99,8 @@ def _refuse_labels(root: Path, files: list[Path]) -> None:
     texts = [path for path in files if path.suffix.lower() == ".txt" and (path.parent != root or path.stem in stems)]
     suspects = [path for path in files if path.suffix.lower() in _LABEL_SUFFIXES] + texts
     namesakes = [path for path in images if stems[MASK_SUFFIX.sub("", path.stem)] > 1 and path.suffix.lower() == ".png"]
-    suspects += find_mask_folders(root, images) or filter(looks_like_a_mask, namesakes[:: 1 + len(namesakes) // 7])
+    a_few = namesakes[:: 1 + len(namesakes) // _MASKS_TO_LOOK_INTO]
+    suspects += find_mask_folders(root, images) or filter(looks_like_a_mask, a_few)
     known = ", ".join(name for name, spec in FORMATS.items() if spec.recogniser)
     require(
         not suspects,

@@ -66,7 +66,8 @@ class Shots:
         photo = read_photo(path, self.options)
         with open_image(path) as image:
             tables = getattr(image, "quantization", None)
-        quality = _quality_of(tables[0]) if tables else _OTHER_LOSSY_QUALITY if photo.lossy else 100
+        unstated = _OTHER_LOSSY_QUALITY if photo.lossy else 100
+        quality = _quality_of(tables[0]) if tables else unstated
         return Shot(path.name, photo.pixels(), quality)
 
 

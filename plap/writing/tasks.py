@@ -85,7 +85,7 @@ def write_shard(task: ShardTask) -> Receipt:
 
 
 def _samples(task: ShardTask, counts: Counts) -> Iterator[Sample]:
-    """They go into `counts`, as does what is left out on the way."""
+    """Each item's sample. The samples, and whatever is left out on the way, are added to `counts`."""
     for item in task.items:
         dropped: Dropped = Counter()
         try:

@@ -137,8 +137,8 @@ class Writer:
             log.info("%s is already complete.", self.folder)
             return
         # A damaged shard still holds good samples, so only its exact likeness may replace it.
-        rehearsed = self.workers.map(dry_run_shard, [task for name, task in self.tasks.items() if name not in intact])
-        differing = sorted(shard.path for shard in rehearsed if shard not in manifest.shards)
+        remade = self.workers.map(dry_run_shard, [task for name, task in self.tasks.items() if name not in intact])
+        differing = sorted(shard.path for shard in remade if shard not in manifest.shards)
         require(
             not differing,
             f"The inputs or libraries have changed since {self.folder} was written, so these shards cannot be "

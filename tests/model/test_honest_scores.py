@@ -229,7 +229,7 @@ def test_a_whole_coco_file_is_matched_by_class_names_and_checked_for_size(score)
     }
     evaluation = score(document)
     assert ap(evaluation) == pytest.approx(1)
-    assert "1 × mask of a class that the shards lack" in " ".join(evaluation.settings["caveats"])
+    assert "1 × mask of zebra, a class that the shards lack" in " ".join(evaluation.settings["caveats"])
     polygon = result | {"category_id": 7, "segmentation": [[0, 0, 20, 0, 20, 20]]}
     with pytest.raises(PlapError, match="size is not the image's"):
         score(document | {"images": [image | {"width": 2 * sample.width}], "annotations": [polygon]})

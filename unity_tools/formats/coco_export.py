@@ -43,7 +43,7 @@ class CocoMasks(Masks):
     def label_map(self) -> NDArray[np.uint32]:
         header = self.item.header()
         labels = np.zeros((header.width, header.height), np.uint32).T
-        # In an order of their own, so that overlaps come out the same however the file lists them.
+        # The masks are sorted, so that overlaps come out the same however the file lists them.
         for number, instance in enumerate(sorted(self.instances(Counter()), key=lambda found: found.rle.counts), 1):
             labels[instance.mask()] = number
         return labels

@@ -22,7 +22,7 @@ UNLABELLED = "unlabelled"
 
 
 def pack(colour: Any) -> int:
-    """As the pixel's four bytes read. Alpha matters: ids above 1024 differ from others only there."""
+    """The integer that a pixel's four bytes make. Alpha matters: ids above 1024 differ from others only there."""
     channels = [colour[name] for name in "rgba"] if isinstance(colour, dict) else colour
     return int.from_bytes(bytes(int(channel) for channel in channels), "little")
 

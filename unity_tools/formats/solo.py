@@ -52,7 +52,7 @@ def _frames(name: str, sequence: int, step: int, path: Path, data: Any, label_na
             if field_of(metric, "sensorId", "sensor_id") in (None, "", sensor)
         }
         annotations = as_list(view.get("annotations"))
-        # By type: a labeler's id is the user's text.
+        # Labelers are found by their type, since their id is the user's own text.
         painted = [
             entry for entry in annotations if "InstanceSegmentation" in entry.get("@type", "") and entry.get("filename")
         ]

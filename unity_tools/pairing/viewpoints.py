@@ -28,37 +28,39 @@ class Viewpoint:
 class Pairing:
     viewpoints: list[Viewpoint] = field(default_factory=list)
     maskless: list[Frame] = field(default_factory=list)
-    """Frames without masks that no stated viewpoint could lend any."""
+    """Frames without masks that match no one stated viewpoint."""
     problems: list[BadInput] = field(default_factory=list)
 
 
 def find_viewpoints(stated: dict[Frame, Stated], workers: Workers, progress: Progress) -> Pairing:
     masked = {frame: frame.masks for frame in stated if frame.masks}
     # A frame alone at its pose has nothing to be compared with.
-    rivals = [frame for same in grouped(masked, lambda frame: frame.camera) if len(same) > 1 for frame in same]
+    compared = [frame for same in grouped(masked, lambda frame: frame.camera) if len(same) > 1 for frame in same]
     tasks = [
-        [(number, masked[rivals[number]]) for number in range(start, min(start + _MASKS_PER_TASK, len(rivals)))]
-        for start in range(0, len(rivals), _MASKS_PER_TASK)
+        [(number, masked[compared[number]]) for number in range(start, min(start + _MASKS_PER_TASK, len(compared)))]
+        for start in range(0, len(compared), _MASKS_PER_TASK)
     ]
     partitions: dict[Frame, str | BadInput] = {}
     for results in workers.map(_partitions, tasks):
-        partitions |= {rivals[number]: result for number, result in results}
-        progress("Comparing masks", len(partitions), len(rivals))
+        partitions |= {compared[number]: result for number, result in results}
+        progress("Comparing masks", len(partitions), len(compared))
 
-    pairing = Pairing(problems=[result for frame in rivals if isinstance(result := partitions[frame], BadInput)])
+    pairing = Pairing(problems=[result for frame in compared if isinstance(result := partitions[frame], BadInput)])
     readable = [frame for frame in masked if not isinstance(partitions.get(frame), BadInput)]
-    lenders = defaultdict(list)
+    viewpoints_at = defaultdict(list)
     for frames in grouped(readable, lambda frame: (frame.camera, partitions.get(frame))):
         pairing.viewpoints.append(viewpoint := Viewpoint(masked[frames[0]], frames))
         places = {(capture, f.camera, stated[f].viewpoint) for f in frames for capture in (f.capture, None)}
         for place in places:
-            lenders[place].append(viewpoint)
+            viewpoints_at[place].append(viewpoint)
     for frame in stated:
         if not frame.masks:
             view = frame.camera, stated[frame].viewpoint
-            options = lenders[frame.capture, *view] or lenders[None, *view]
-            lent = stated[frame].viewpoint is not None and len(options) == 1
-            (options[0].frames if lent else pairing.maskless).append(frame)
+            options = viewpoints_at[frame.capture, *view] or viewpoints_at[None, *view]
+            if stated[frame].viewpoint is not None and len(options) == 1:
+                options[0].frames.append(frame)
+            else:
+                pairing.maskless.append(frame)
     order = {frame: number for number, frame in enumerate(stated)}
     for viewpoint in pairing.viewpoints:
         viewpoint.frames = sorted((frame for frame in viewpoint.frames if frame.picture), key=order.__getitem__)

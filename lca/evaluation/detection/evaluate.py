@@ -122,7 +122,7 @@ def _load_predictor(runs: Sequence[str | Path], settings: EvalSettings, hardware
         return None
     require(len(runs) < 2, "With --detector, give at most one --model. It makes the masks for every detector.")
     segmenter, framing = load_segmenter(next(iter(runs), None), settings.backbone, settings.image_size, hardware)
-    segmenter.brightens = False  # Each model decides that for both of its models.
+    segmenter.brightens = False  # Each row decides that for its detector and for SAM alike.
     return Predictor(DropInSam(segmenter, framing))
 
 

@@ -40,8 +40,10 @@ class Found(NamedTuple):
 
 class Runner:
     def __init__(self, folder: str | Path = Path(__file__).parent, providers: list[str] | None = None) -> None:
-        self.how = json.loads(Path(folder, "preprocessing.json").read_text("utf-8"))
-        names = ["exposure", "encoder", "decoder", *["detector"] * ("detector" in self.how)]
+        self.config = json.loads(Path(folder, "preprocessing.json").read_text("utf-8"))
+        names = ["exposure", "encoder", "decoder"]
+        if "detector" in self.config:
+            names.append("detector")
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3  # A CPU warns of every float16 constant that it cannot fold.
         providers = providers or ["CPUExecutionProvider"]
@@ -57,7 +59,7 @@ class Runner:
         if boxes is not None:
             return self.segment(image, np.reshape(boxes, (-1, 4)))
         corners, scores, labels = self.detect(image, min_score)
-        names = [self.how["detector"]["classes"][label] for label in labels]
+        names = [self.config["detector"]["classes"][label] for label in labels]
         objects = zip(self.segment(image, corners), names, scores.tolist(), strict=True)
         return [found._replace(name=name, score=score) for found, name, score in objects]
 
@@ -75,16 +77,16 @@ class Runner:
         return merge_tiles(found, size, input_size)
 
     def _detector_size(self, image: Image.Image) -> Any:
-        how = self.how["detector"]
-        if not how["keeps_aspect"]:
-            return how["width"], how["height"]
-        scale = min(how["height"] / min(image.size), how["width"] / max(image.size))
+        sizing = self.config["detector"]
+        if not sizing["keeps_aspect"]:
+            return sizing["width"], sizing["height"]
+        scale = min(sizing["height"] / min(image.size), sizing["width"] / max(image.size))
         return tuple(max(32, int(side * scale + 1e-6)) for side in image.size)
 
     def _detect_once(self, image: Image.Image, min_score: float) -> Boxes:
         resized = image.resize(self._detector_size(image), BILINEAR)
         fractions, scores, labels = self.graphs["detector"].run(None, {"image": np.asarray(resized)})
-        is_named = np.array(self.how["detector"]["classes"])[labels] != "N/A"
+        is_named = np.array(self.config["detector"]["classes"])[labels] != "N/A"
         has_area = (fractions[:, 2:] > fractions[:, :2]).all(1)
         corners = fractions * np.array(image.size * 2, np.float32)
         return Boxes(corners, scores, labels).rows((scores >= min_score) & is_named & has_area)
@@ -93,9 +95,9 @@ class Runner:
         """Each box's mask, scored by its predicted IoU."""
         size, found = (image.height, image.width), {}
         curve = self.tone_curve(self._resized(image))
-        for window, rows in plan_windows(corners, size, self.how["size"]):
+        for window, rows in plan_windows(corners, size, self.config["size"]):
             resized = self._resized(_crop(image, window))
-            if window.size != size or not self.how["encoder_brightens"]:
+            if window.size != size or not self.config["encoder_brightens"]:
                 resized = resized.point(curve)
             scale = np.divide(resized.size, window.size[::-1])
             points = (corners[rows].reshape(-1, 2, 2) - [window.left, window.top]) * scale
@@ -107,19 +109,19 @@ class Runner:
 
     def _resized(self, image: Image.Image) -> Image.Image:
         sides = np.array(image.size)
-        scale = self.how["size"] / (sides if self.how["resize"] == "stretch" else sides.max())
+        scale = self.config["size"] / (sides if self.config["resize"] == "stretch" else sides.max())
         return image.resize(np.maximum((sides * scale + 0.5).astype(int), 1).tolist(), BILINEAR)
 
     def _decode(self, resized: Image.Image, points: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
         """The predicted IoU and the low-resolution logits for each of N x 2 x 2 corners."""
-        encoder, decoder, side = self.graphs["encoder"], self.graphs["decoder"], self.how["mask_input_size"]
+        encoder, decoder, side = self.graphs["encoder"], self.graphs["decoder"], self.config["mask_input_size"]
         features = encoder.run(None, {"image": np.asarray(resized)})
         feed = {output.name: value for output, value in zip(encoder.get_outputs(), features, strict=True)}
         feed |= {"mask_input": np.zeros((1, 1, side, side), np.float32), "has_mask_input": np.zeros(1, np.float32)}
         if any(given.name == "orig_im_size" for given in decoder.get_inputs()):
             feed["orig_im_size"] = np.array([2, 2], np.int64)  # Only the low-resolution masks are used here.
 
-        labels = [2, 3, -1] if self.how["padding_point_after_box"] else [2, 3]
+        labels = [2, 3, -1] if self.config["padding_point_after_box"] else [2, 3]
         points = np.pad(points, [(0, 0), (0, len(labels) - 2), (0, 0)]).astype(np.float32)
         for chunk in np.split(points, range(PROMPTS_AT_A_TIME, len(points), PROMPTS_AT_A_TIME)):
             prompts = {"point_coords": chunk, "point_labels": np.tile(labels, (len(chunk), 1)).astype(np.float32)}

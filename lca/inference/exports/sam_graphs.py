@@ -97,7 +97,9 @@ def agreement(model: Segmenter, framing: Framing, folder: Path, pixels: Pixels |
     box, click = _check_prompts(size)
     earlier = predictor.predict(box=box, multimask_output=False)[2]
     padding = [(0, 0, PADDING)]
-    corners = [(*box[:2], TOP_LEFT), (*box[2:], BOTTOM_RIGHT), *padding * model.backbone.pads_boxes]
+    corners = [(*box[:2], TOP_LEFT), (*box[2:], BOTTOM_RIGHT)]
+    if model.backbone.pads_boxes:
+        corners += padding
     clicked = {"point_coords": click, "point_labels": np.array([1])}
     worst = 1.0
     for prompt, points in (

@@ -88,9 +88,10 @@ def _real_folder(written: str, names: list[str], bases: list[Path], listing: Cal
                 counts.setdefault(folder.resolve(), (folder, count))
         if counts:
             (likeliest, count), *others = counts.values()
-            rivals = [folder for folder, found in others if found >= count]
+            as_likely = [folder for folder, found in others if found >= count]
             require(
-                not rivals, f"Several folders hold these images. Choose with --images:{bullets([likeliest, *rivals])}"
+                not as_likely,
+                f"Several folders hold these images. Choose with --images:{bullets([likeliest, *as_likely])}",
             )
             return likeliest
     return bases[0].joinpath(*parts)

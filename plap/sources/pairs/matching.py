@@ -18,7 +18,7 @@ _COLUMNS = ("reference", "variant", "severity")
 
 class Match(NamedTuple):
     ids: list[str]
-    """Of its reference: none if it has none, several if the image is listed once for each labeller."""
+    """The ids of its reference, if it has one. There are several if the image is listed once for each labeller."""
     level: str
     path: Path
 
