@@ -52,9 +52,13 @@ def detector_evaluation(outcome: DetectorEvaluation) -> None:
     measure = "AP" if settings["has_labels"] else "Agreement with each detector's own clean detections, as AP"
     say(f"{measure} × 100, with 95% paired bootstrap intervals over images.")
     say(f"Recall and false positives a picture are for boxes that score {settings['min_score']} or more.\n")
-    table(*outcome.table(), text_columns=2)
+    _detector_table(*outcome.table())
     if outcome.by_category and settings["has_labels"]:
-        table(*outcome.table(by_category=True), text_columns=3)
+        _detector_table(*outcome.table(by_category=True))
+
+
+def _detector_table(header: list[str], rows: list[list[str]]) -> None:
+    table(header, rows, text_columns=header.index("model") + 1)
 
 
 def _results(results: list[Result], baseline: str) -> None:

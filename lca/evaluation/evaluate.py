@@ -161,6 +161,7 @@ def _describe(
     plan: Plan, scoring: Scoring, backbone: Backbone, hardware: Hardware, caveats: list[str]
 ) -> dict[str, Any]:
     return {
+        "set": plan.shards.name,
         "dataset": plan.shards.manifest.dataset,
         "split": plan.shards.manifest.split,
         "shards": plan.shards.identity[:16],

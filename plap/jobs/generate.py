@@ -27,7 +27,8 @@ from plap.writing.output import Output
 
 _DRAWING_BYTES = {"dusk": 45, "camera": 60}
 """The peak memory of drawing a level, for each pixel."""
-_CODED_BYTES = 5
+_CODED_BYTES = {"jpeg": 7, "png": 16}
+"""The same for holding a noisy variant, with the copies that Parquet's writer makes and the next sample's."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Relight:
     image_format: ImageFormat | None
     camera: CameraRanges = field(default_factory=CameraRanges)
     store: str = "pixels"
+    likely_source_format: ImageFormat = "png"
 
     def __post_init__(self) -> None:
         require(self.variants >= 1, "--variants must be at least 1.")
@@ -60,10 +62,12 @@ class Relight:
             if pixels is None:
                 picture: Picture = DrawnPicture(clean, recipe)
             else:
-                image_format = self.image_format or variant_format(severity, sample.image.source_format)
-                picture = _drawn(pixels, recipe, image_format)
+                picture = _drawn(pixels, recipe, self._format(severity, sample.image.source_format))
             variants.append(Variant(severity, picture, recipe, index))
         return replace(sample, variants=tuple(variants))
+
+    def _format(self, severity: str, source_format: ImageFormat) -> ImageFormat:
+        return self.image_format or variant_format(severity, source_format)
 
     @cached_property
     def _samplers(self) -> list[Sampler]:
@@ -73,8 +77,9 @@ class Relight:
     def bytes_per_pixel(self) -> float:
         if self.store == "recipes":
             return 0
-        # A sample's coded variants are all held at once, and Parquet's writer copies them.
-        coded = _CODED_BYTES * self.variants * len(self.severities)
+        # A sample's coded variants are all held at once.
+        formats = [self._format(severity, self.likely_source_format) for severity in self.severities]
+        coded = self.variants * sum(_CODED_BYTES[image_format] for image_format in formats)
         return coded + max(_DRAWING_BYTES.get(severity, 5) for severity in self.severities)
 
     def settings(self) -> dict[str, Any]:
@@ -130,5 +135,7 @@ def generate(
     source_options = SourceOptions(**options, count=output.limit, seed=seed, progress=output.progress)
     with open_dataset(dataset, source_options) as source, output.start_workers() as workers:
         warn_if_dark(source.items)
+        if all(path.suffix.lower() in (".jpg", ".jpeg") for item in source.items for path in item.files[:1]):
+            relight = replace(relight, likely_source_format="jpeg")
         source = replace(source, severities=severities, most_variants=variants * len(severities))
         return output.write(source, relight.settings(), workers, transform=relight)

@@ -5,7 +5,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, overload
 
 from plap.errors import PlapError, require_choice
@@ -76,6 +76,11 @@ class ShardSet:
             with reporting_damage(self.folder, shard.path):
                 keys += self._shard(number).keys()
         return keys
+
+    @property
+    def name(self) -> str:
+        """The last part of its path."""
+        return PurePosixPath(self.folder.root).name
 
     @property
     def identity(self) -> str:

@@ -68,6 +68,7 @@ def evaluate_detectors(
     tables = [scorer.scores(light_scenes) for light_scenes in by_light if light_scenes]
     evaluation = DetectorEvaluation(
         settings={
+            "set": shards.name,
             "dataset": shards.manifest.dataset,
             "split": shards.manifest.split,
             "shards": shards.identity[:16],

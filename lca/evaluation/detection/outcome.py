@@ -21,9 +21,10 @@ class DetectorEvaluation:
 
     def table(self, *, by_category: bool = False) -> tuple[list[str], list[list[str]]]:
         """A header and rows of text, without the columns that would be empty."""
+        has_lights = len({row.condition for row in self.average_precision}) > 1
         rows = [
             {
-                "condition": row.condition,
+                "condition": row.condition if has_lights or row.condition != CLEAN else "",
                 "category": f"{', '.join(row.categories)} ({row.objects:,})" if by_category else "",
                 "model": row.model,
                 "box AP": row.shown("box_ap"),
