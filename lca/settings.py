@@ -50,8 +50,6 @@ DETECTOR_EPOCHS = 12.5
 DETECTOR_PICTURES = 2500
 """A detector sees at least this many, however small the set."""
 MIN_DETECTION_SCORE = 0.5
-LEAST_SCORED = 0.05
-"""Detections under this add next to nothing to AP, and each costs a pass of SAM's decoder."""
 DEFAULT_CROPS = 12_000
 LEAST_SIZE, FULL_SIZE = 128, 1024
 LARGEST_FRACTION = 1.01
@@ -218,8 +216,7 @@ class EvalSettings:
         if self.detector:
             prompted = ["protocol", "full_size", "teacher", "prompt", "image_ids", "instances"]
             refuse_unused("--detector", **changed_fields(self, prompted))
-            is_scored = self.min_score is None or LEAST_SCORED <= self.min_score <= 1
-            require(is_scored, f"--min-score must lie between {LEAST_SCORED} and 1.")
+            require(self.min_score is None or 0 <= self.min_score <= 1, "--min-score must lie between 0 and 1.")
         else:
             refuse_unused("no --detector", **changed_fields(self, ["boxes_only", "min_score"]))
 

@@ -150,7 +150,8 @@ def test_the_command_scores_by_light_and_class_and_draws_scenes(cli, sloppy, tra
     assert stock["ball"] > 0 == stock["star"]
     page = Path("report.html").read_text()
     assert "The most missed" in page and "detector: 0 found" in page
-    cli(command, trained_detector())  # Its own files may be replaced.
+    # Its own files may be replaced.
+    assert "score 0.05 or more" in cli(command, trained_detector(), "--min-score", 0)
 
 
 def test_a_tuned_mask_model_is_named_and_checked_for_overlap(cli, demo, tiny_detr, trained):

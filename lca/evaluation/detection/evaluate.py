@@ -9,7 +9,7 @@ from lca.data.fingerprints import take_fingerprints
 from lca.evaluation.caveats import about_overlap, about_the_set
 from lca.evaluation.detection.figures import Scorer
 from lca.evaluation.detection.outcome import DetectorEvaluation
-from lca.evaluation.detection.scenes import CONFIDENT, DetectionRunner, ScoredDetector
+from lca.evaluation.detection.scenes import CONFIDENT, LEAST_SCORED, DetectionRunner, ScoredDetector
 from lca.evaluation.plan import name_paths
 from lca.evaluation.score_files import ScoreFiles
 from lca.evaluation.summary import BRIGHTENED, STOCK, UNTRAINED
@@ -56,7 +56,7 @@ def evaluate_detectors(
     stock = detectors[STOCK].detector
     log.info("Scoring %d images with %s on %s.", len(positions), stock.base.name, hardware)
     scenes = runner.scenes(positions, progress)
-    min_score = MIN_DETECTION_SCORE if settings.min_score is None else settings.min_score
+    min_score = MIN_DETECTION_SCORE if settings.min_score is None else max(settings.min_score, LEAST_SCORED)
     scorer = Scorer(
         models=[name for name in detectors if name != BRIGHTENED or any(scene.is_brightened for scene in scenes)],
         has_masks=predictor is not None,

@@ -18,7 +18,6 @@ from lca.modeling.detector.classes import class_key
 from lca.modeling.detector.detector import Detector
 from lca.modeling.exposure import brighten
 from lca.modeling.windows import Boxes
-from lca.settings import LEAST_SCORED
 from plap.grouping import grouped
 from plap.pictures.codecs import Pixels
 from plap.pictures.masks import Rle
@@ -26,6 +25,8 @@ from plap.progress import Progress, silent
 from plap.records import Instance
 from plap.shards.reader import ShardSet
 
+LEAST_SCORED = 0.05
+"""Detections under this add next to nothing to AP, and each costs a pass of SAM's decoder."""
 CONFIDENT = 0.7
 """Without labels, the reference is what a detector finds in the clean picture with at least this score."""
 
