@@ -165,10 +165,8 @@ def _sam2_peer(predictor):
 def many_boxes(setup: Setup) -> Iterator[Row]:
     pixels, truths, _ = inputs.mosaic(setup, 1920, 1080, cell=(384, 270))
     truths = (truths * 4)[:200]
-    corners, predictors = (
-        _corners(truths),
-        {precision: lca.load(backbone=TINY, precision=precision) for precision in PRECISIONS},
-    )
+    corners = _corners(truths)
+    predictors = {precision: lca.load(backbone=TINY, precision=precision) for precision in PRECISIONS}
     peer = _sam2_peer(predictors["float32"])
     theirs, their_time = _timed(lambda: _with_transformers(*peer, pixels, corners))
     their_miou = _miou([Rle.from_mask(mask.numpy()) for mask in theirs], truths)

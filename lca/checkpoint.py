@@ -82,9 +82,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 @torch.no_grad()
 def copy_weights(stored: dict[str, Tensor], weights: dict[str, Tensor]) -> None:
     """Copy stored weights into a model's own tensors, which must have the same names and shapes."""
-    if {name: tensor.shape for name, tensor in stored.items()} != {
-        name: tensor.shape for name, tensor in weights.items()
-    }:
+    stored_shapes = {name: tensor.shape for name, tensor in stored.items()}
+    model_shapes = {name: tensor.shape for name, tensor in weights.items()}
+    if stored_shapes != model_shapes:
         raise ValueError("its tensors are not those of this model")
     for name, tensor in stored.items():
         weights[name].copy_(tensor)

@@ -141,9 +141,8 @@ def plan_tiles(size: Size, input_size: int) -> list[Window]:
     return [tile for side in window_sides(size, input_size) for tile in tiles(size, side)]
 
 
-def merge_tiles(found: Sequence[Boxes], size: Size, input_size: int) -> Boxes:
+def merge_tiles(plan: Sequence[Window], found: Sequence[Boxes], size: Size) -> Boxes:
     """The picture's boxes, from those found in each tile of `plan_tiles`."""
-    plan = plan_tiles(size, input_size)
     if len(plan) == 1:
         return found[0]
     parts = []

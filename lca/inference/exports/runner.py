@@ -73,8 +73,9 @@ class Runner:
         reduced = image.reduce(max(1, min(max(image.size) // 1024, *image.size)))
         image = image.point(self.tone_curve(reduced))
         size, input_size = (image.height, image.width), max(self._detector_size(image))
-        found = [self._detect_once(_crop(image, tile), min_score) for tile in plan_tiles(size, input_size)]
-        return merge_tiles(found, size, input_size)
+        tiles = plan_tiles(size, input_size)
+        found = [self._detect_once(_crop(image, tile), min_score) for tile in tiles]
+        return merge_tiles(tiles, found, size)
 
     def _detector_size(self, image: Image.Image) -> Any:
         sizing = self.config["detector"]
@@ -93,6 +94,8 @@ class Runner:
 
     def segment(self, image: Image.Image, corners: np.ndarray) -> list[Found]:
         """Each box's mask, scored by its predicted IoU."""
+        if not len(corners):
+            return []
         size, found = (image.height, image.width), {}
         curve = self.tone_curve(self._resized(image))
         for window, rows in plan_windows(corners, size, self.config["size"]):

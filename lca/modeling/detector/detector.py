@@ -132,7 +132,7 @@ class Detector(nn.Module):
         for tile in tiles:
             found.append(self.detect_in_one_pass(pixels[tile.slices], min_score))
             progress("Detecting", len(found), len(tiles))
-        return merge_tiles(found, size, input_size)
+        return merge_tiles(tiles, found, size)
 
     @torch.inference_mode()
     def detect_in_one_pass(self, pixels: Pixels, min_score: float) -> Boxes:

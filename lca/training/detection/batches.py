@@ -83,9 +83,9 @@ class DetectorBatches:
         return image, labels
 
     def _labels(self, objects: list[Instance], window: Window) -> Labels:
-        boxes = torch.tensor([instance.rle.box for instance in objects], dtype=torch.float32).view(-1, 4)
+        corners = torch.tensor([instance.rle.corners for instance in objects], dtype=torch.float32).view(-1, 4)
         origin, extent = torch.tensor([window.left, window.top] * 2), torch.tensor([window.width, window.height] * 2)
-        whole = (box_convert(boxes, "xywh", "xyxy") - origin) / extent
+        whole = (corners - origin) / extent
         shown = whole.clamp(0, 1)
         is_shown = box_area(shown) > _LEAST_SHOWN * box_area(whole)
         classes = torch.tensor(
